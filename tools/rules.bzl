@@ -8,19 +8,25 @@ _WARNINGS = ["-Wall", "-Wextra"] + select({
     "//conditions:default": [],
 })
 
+def _features():
+    # Under Clang, a file may then include only the headers of its direct deps.
+    # Tests may include any header that they link.
+    return [] if native.package_name().split("/")[0] == "tests" else ["layering_check"]
+
 def tine_library(name, copts = [], **kwargs):
     """A library whose headers are included as tine/<package>/<header>."""
     cc_library(
         name = name,
         copts = ["-std=c++20"] + _WARNINGS + copts,
+        features = _features(),
         include_prefix = "tine/" + native.package_name() if native.package_name() else "tine",
         linkstatic = True,
         **kwargs
     )
 
-def tine_binary(name, copts = [], **kwargs):
+def tine_binary(name, copts = [], features = [], **kwargs):
     """A program."""
-    cc_binary(name = name, copts = ["-std=c++20"] + _WARNINGS + copts, **kwargs)
+    cc_binary(name = name, copts = ["-std=c++20"] + _WARNINGS + copts, features = _features() + features, **kwargs)
 
 def tine_test(name, copts = [], size = "medium", **kwargs):
     """A test. Its deps name its main: //:gtest_main if it launches anything."""

@@ -8,12 +8,12 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "tine/core/cuda/internal/allocator.h"
-#include "tine/core/cuda/internal/borrowing.h"
-#include "tine/core/cuda/internal/fork_check.h"
-#include "tine/core/cuda/internal/gpu.h"
-#include "tine/core/cuda/internal/loan.h"
-#include "tine/core/cuda/internal/work_ticket.h"
+#include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/cuda/internal/driver/gpu.h"
+#include "tine/core/cuda/internal/memory/allocator.h"
+#include "tine/core/cuda/internal/sharing/borrowing.h"
+#include "tine/core/cuda/internal/sharing/loan.h"
+#include "tine/core/cuda/internal/sharing/work_ticket.h"
 #include "tine/core/cuda/internal/worker.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"

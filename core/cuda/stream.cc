@@ -3,9 +3,9 @@
 #include <memory>
 #include <utility>
 
-#include "tine/core/cuda/internal/fork_check.h"
-#include "tine/core/cuda/internal/gpu.h"
-#include "tine/core/cuda/internal/work_ticket.h"
+#include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/cuda/internal/driver/gpu.h"
+#include "tine/core/cuda/internal/sharing/work_ticket.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::cuda {

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "tine/core/cuda/internal/gpu.h"
+#include "tine/core/cuda/internal/driver/gpu.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/kernels/internal/gpu_calls.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "tine/core/cuda/internal/gpu.h"
+#include "tine/core/cuda/internal/driver/gpu.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/kernels/internal/gpu_calls.h"

@@ -19,7 +19,7 @@
 #include "tine/launcher/batch/options.h"  // IWYU pragma: export
 #include "tine/launcher/batch/shard.h"    // IWYU pragma: export
 #include "tine/launcher/process/context.h"
-#include "tine/launcher/process/internal/call.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
 namespace internal::batch {

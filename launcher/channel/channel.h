@@ -24,7 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tine/launcher/channel/internal/ends.h"
-#include "tine/launcher/process/internal/factory.h"
+#include "tine/launcher/internal/handle/factory.h"
 #include "tine/serialization/codec.h"
 #include "tine/serialization/internal/wire.h"
 

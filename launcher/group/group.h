@@ -22,10 +22,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "tine/launcher/group/internal/group_control.h"
+#include "tine/launcher/group/internal/parent/group_control.h"
 #include "tine/launcher/group/rank.h"
+#include "tine/launcher/internal/handle/factory.h"
 #include "tine/launcher/process/context.h"
-#include "tine/launcher/process/internal/factory.h"
 #include "tine/launcher/process/process.h"
 
 namespace tine {

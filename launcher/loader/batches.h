@@ -15,7 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tine/launcher/loader/internal/untyped_loader.h"
+#include "tine/launcher/loader/internal/parent/untyped_loader.h"
 #include "tine/serialization/internal/wire.h"
 
 namespace tine {

@@ -39,8 +39,8 @@
 
 #include "absl/status/statusor.h"
 #include "tine/launcher/loader/batches.h"  // IWYU pragma: export
+#include "tine/launcher/loader/internal/parent/untyped_loader.h"
 #include "tine/launcher/loader/internal/source.h"
-#include "tine/launcher/loader/internal/untyped_loader.h"
 #include "tine/launcher/loader/options.h"  // IWYU pragma: export
 #include "tine/launcher/loader/stack.h"    // IWYU pragma: export
 #include "tine/launcher/process/context.h"

@@ -2,9 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/pool/internal/callback_thread.h"
-#include "tine/launcher/pool/internal/pool_core.h"
-#include "tine/launcher/process/internal/failure_status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/pool/internal/parent/callback_thread.h"
+#include "tine/launcher/pool/internal/parent/pool_core.h"
 
 namespace tine {
 namespace {

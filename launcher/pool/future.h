@@ -14,9 +14,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "tine/launcher/process/internal/call.h"
-#include "tine/launcher/process/internal/factory.h"
-#include "tine/launcher/process/internal/owned.h"
+#include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/owned.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
 namespace internal {

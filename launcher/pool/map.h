@@ -17,9 +17,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "tine/launcher/process/internal/call.h"
-#include "tine/launcher/process/internal/factory.h"
-#include "tine/launcher/process/internal/owned.h"
+#include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/owned.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
 namespace internal {

@@ -5,11 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/cpus.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/pool/internal/map_state.h"
-#include "tine/launcher/pool/internal/pool_core.h"
-#include "tine/launcher/process/internal/failure_status.h"
-#include "tine/launcher/process/internal/fork_server_client.h"
-#include "tine/launcher/process/internal/start.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/pool/internal/parent/map_state.h"
+#include "tine/launcher/pool/internal/parent/pool_core.h"
+#include "tine/launcher/process/internal/parent/fork_server_client.h"
+#include "tine/launcher/process/internal/parent/start.h"
 
 namespace tine {
 namespace {

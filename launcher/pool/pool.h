@@ -22,15 +22,15 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/owned.h"
 #include "tine/launcher/pool/future.h"  // IWYU pragma: export
-#include "tine/launcher/pool/internal/map_source.h"
+#include "tine/launcher/pool/internal/parent/map_source.h"
 #include "tine/launcher/pool/map.h"          // IWYU pragma: export
 #include "tine/launcher/pool/options.h"      // IWYU pragma: export
 #include "tine/launcher/pool/this_worker.h"  // IWYU pragma: export
 #include "tine/launcher/process/context.h"
-#include "tine/launcher/process/internal/call.h"
-#include "tine/launcher/process/internal/factory.h"
-#include "tine/launcher/process/internal/owned.h"
+#include "tine/launcher/process/internal/call/call.h"
 #include "tine/launcher/process/process.h"
 
 namespace tine {

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/process/internal/fork_server_client.h"
-#include "tine/launcher/process/internal/start.h"
+#include "tine/launcher/process/internal/parent/fork_server_client.h"
+#include "tine/launcher/process/internal/parent/start.h"
 
 namespace tine {
 

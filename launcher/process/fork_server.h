@@ -15,7 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "tine/launcher/process/context.h"
-#include "tine/launcher/process/internal/call.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
 

@@ -1,9 +1,9 @@
 #include "tine/launcher/process/init.h"
 
-#include "tine/launcher/process/internal/child_main.h"
-#include "tine/launcher/process/internal/fork_server_client.h"
-#include "tine/launcher/process/internal/reactor.h"
-#include "tine/launcher/process/internal/startup_state.h"
+#include "tine/launcher/internal/reactor/reactor.h"
+#include "tine/launcher/process/internal/child/child_main.h"
+#include "tine/launcher/process/internal/parent/fork_server_client.h"
+#include "tine/launcher/process/internal/surroundings/startup_state.h"
 
 namespace tine {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/process/internal/direct_child.h"
+#include "tine/launcher/process/internal/parent/direct_child.h"
+#include "tine/launcher/process/internal/parent/start.h"
 #include "tine/launcher/process/internal/process_access.h"
-#include "tine/launcher/process/internal/start.h"
 #include "tine/launcher/process/process.h"
 
 namespace tine {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/process/internal/failure_status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/process_access.h"
 
 namespace tine {

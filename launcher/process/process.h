@@ -24,11 +24,11 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/owned.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/failure.h"
-#include "tine/launcher/process/internal/call.h"
-#include "tine/launcher/process/internal/factory.h"
-#include "tine/launcher/process/internal/owned.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "tine/core/tensor/internal/access.h"
-#include "tine/launcher/process/internal/packet.h"
+#include "tine/launcher/internal/transport/packet.h"
 #include "tine/serialization/adapters/capnp.h"
 #include "tine/serialization/internal/typed_message.h"
 #include "tine/serialization/serialize.h"

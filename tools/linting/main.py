@@ -10,6 +10,7 @@ from pathlib import Path
 
 import clang_checks
 import docs
+import layering
 from tree import CACHE, PROGRAMS, ROOT, all_files
 
 _SHELL_SHEBANG = re.compile(rb"#!.*\b(ba)?sh\b")
@@ -73,6 +74,7 @@ LINTERS: dict[str, Callable[[list[str], bool], bool]] = {
     "ruff": ruff,
     "mypy": mypy,
     "docs": lambda files, _fix: docs.check(files),
+    "layering": lambda files, _fix: layering.check(files),
     "headers": lambda files, _fix: clang_checks.headers_stand_alone(files),
     "clang-tidy": lambda files, _fix: clang_checks.clang_tidy(files),
 }

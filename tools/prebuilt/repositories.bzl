@@ -99,7 +99,8 @@ def prebuilt_repositories():
     _generated(
         name = "capnp-cpp",
         packages = {
-            "src/capnp": _library("capnp", ["-l:libcapnp.a", "-l:libkj.a"]) + 'exports_files(["capnp_tool", "capnpc-c++"])\n',
+            "src/capnp": _library("capnp", ["-l:libcapnp.a"], ["//src/kj"]) + 'exports_files(["capnp_tool", "capnpc-c++"])\n',
+            "src/kj": _library("kj", ["-l:libkj.a"]),
         },
         links = {"src/capnp/capnp_tool": "bin/capnp", "src/capnp/capnpc-c++": "bin/capnpc-c++"},
     )

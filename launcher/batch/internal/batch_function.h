@@ -17,7 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/core/tensor/tensor.h"
-#include "tine/launcher/process/internal/call.h"
+#include "tine/launcher/process/internal/call/call.h"
 
 namespace tine::internal {
 

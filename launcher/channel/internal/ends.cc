@@ -10,11 +10,11 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/internal/transport/deadline.h"
+#include "tine/launcher/internal/transport/packet.h"
+#include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/launcher/process/failure.h"
-#include "tine/launcher/process/internal/deadline.h"
-#include "tine/launcher/process/internal/failure_status.h"
-#include "tine/launcher/process/internal/packet.h"
-#include "tine/launcher/process/internal/socket_io.h"
 #include "tine/serialization/internal/message.h"
 
 namespace tine::internal {

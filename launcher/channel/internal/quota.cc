@@ -18,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/process/internal/deadline.h"
+#include "tine/launcher/internal/transport/deadline.h"
 
 namespace tine::internal {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/process/internal/failure_status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
 
 namespace tine::internal {
 

@@ -16,7 +16,7 @@
 #include "absl/time/time.h"
 #include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/descriptor.h"
-#include "tine/launcher/process/internal/deadline.h"
+#include "tine/launcher/internal/transport/deadline.h"
 
 namespace tine::internal {
 

@@ -17,8 +17,17 @@
 #include "absl/status/statusor.h"
 #include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/descriptor.h"
+#include "tine/serialization/internal/message.h"
 
 namespace tine::internal {
+
+// The largest message that shares a packet or a mailbox with others.
+inline constexpr size_t kLargestTinyMessage = 1 << 10;
+
+inline bool IsTiny(const Message& message) {
+  return message.attachments.empty() &&
+         message.body.size() <= kLargestTinyMessage;
+}
 
 class Mailbox {
  public:

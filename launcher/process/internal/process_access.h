@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "tine/launcher/process/internal/child.h"
+#include "tine/launcher/process/internal/parent/child.h"
 #include "tine/launcher/process/process.h"
 
 namespace tine::internal {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gtest/gtest-spi.h"
-#include "tine/core/cuda/internal/gpu.h"
+#include "tine/core/cuda/internal/driver/gpu.h"
 #include "tine/launcher/process/process.h"
 
 namespace tine::test {

@@ -22,7 +22,7 @@
 #include "tine/core/tensor/internal/access.h"
 #include "tine/core/tensor/internal/import.h"
 #include "tine/launcher/channel/channel.h"
-#include "tine/launcher/process/internal/packet.h"
+#include "tine/launcher/internal/transport/packet.h"
 #include "tine/launcher/process/process.h"
 #include "tine/serialization/internal/typed_message.h"
 #include "tine/serialization/share.h"

@@ -1,4 +1,4 @@
-#include "tine/examples/vision/picture.h"
+#include "tine/examples/jobs/classify_images/picture.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "tine/examples/vision/preprocess.h"
+#include "tine/examples/jobs/classify_images/preprocess.h"
 #include "tine/tests/support/support.h"
 #include "tine/tine.h"
 

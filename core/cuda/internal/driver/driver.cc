@@ -1,0 +1,202 @@
+#include "tine/core/cuda/internal/driver/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/os/internal/descriptor.h"
+#include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/status.h"
+
+namespace tine::internal {
+namespace {
+
+constexpr unsigned kSecondsToCount = 120;
+
+constinit Driver table;
+
+struct Gate {
+  std::mutex mutex;
+  std::atomic<bool> open{false};
+  // cuInit gives the same answer for the rest of the process's life.
+  std::optional<absl::Status> outcome;
+};
+
+absl::Status TooOld(std::string_view function) {
+  return absl::UnavailableError(
+      absl::StrCat("The NVIDIA driver has no ", function,
+                   ". Install one for CUDA 12.0 or later"));
+}
+
+absl::Status Load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("No NVIDIA driver is installed (", dlerror(), ")"));
+  }
+  const auto look_up = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+      dlsym(library, "cuGetProcAddress_v2"));
+  if (look_up == nullptr) return TooOld("cuGetProcAddress_v2");
+  const char* missing = nullptr;
+  // A function that is missing gives success and a null pointer.
+  const auto find = [&](const char* name, int version) {
+    void* function = nullptr;
+    if (look_up(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                nullptr) != CUDA_SUCCESS ||
+        function == nullptr) {
+      missing = name;
+    }
+    return function;
+  };
+#define TINE_CUDA_FIND(name, version) \
+  table.name =                        \
+      reinterpret_cast<decltype(table.name)>(find("cu" #name, version));
+  TINE_CUDA_FUNCTIONS(TINE_CUDA_FIND)
+#undef TINE_CUDA_FIND
+  return missing == nullptr ? absl::OkStatus() : TooOld(missing);
+}
+
+std::string NameOf(CUresult result) {
+  const char* name = nullptr;
+  if (table.GetErrorName(result, &name) == CUDA_SUCCESS) return name;
+  return absl::StrCat("CUDA error ", static_cast<int>(result));
+}
+
+// `forked` is whether the process that wants to know came from a fork.
+absl::Status Initialize(bool forked) {
+  const CUresult result = table.Init(0);
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  // Another library started CUDA, and then someone other than tine forked.
+  if (result == CUDA_ERROR_NOT_INITIALIZED && forked) return BadForkError();
+  if (result == CUDA_ERROR_NO_DEVICE) {
+    return absl::UnavailableError(
+        "No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "Cannot start CUDA: ", NameOf(result), ". Check nvidia-smi"));
+}
+
+absl::Status Start() {
+  TINE_RETURN_IF_ERROR(Load());
+  // Beforehand, since another thread's fork in the middle is spoiled too.
+  SetCudaIsLive(true);
+  absl::Status status = Initialize(ForkGeneration() != 0);
+  if (absl::IsFailedPrecondition(status)) {
+    SetInBadFork();
+  } else if (!status.ok()) {
+    SetCudaIsLive(false);
+  }
+  return status;
+}
+
+// Small enough for one atomic write to a pipe.
+struct CountReport {
+  int count = 0;
+  absl::StatusCode code = absl::StatusCode::kOk;
+  char message[504] = {};
+};
+
+[[noreturn]] void CountAndExit(int fd, bool forked) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  signal(SIGALRM, SIG_DFL);
+  sigset_t alarms;
+  sigemptyset(&alarms);
+  sigaddset(&alarms, SIGALRM);
+  pthread_sigmask(SIG_UNBLOCK, &alarms, nullptr);
+  alarm(kSecondsToCount);
+  CountReport report;
+  absl::Status status = Load();
+  if (status.ok()) status = Initialize(forked);
+  if (status.ok()) {
+    status = CudaStatus(table.DeviceGetCount(&report.count), "count GPUs");
+  }
+  report.code = status.code();
+  status.message().copy(report.message, sizeof report.message - 1);
+  _exit(write(fd, &report, sizeof report) < 0 ? 1 : 0);
+}
+
+absl::StatusCode CodeOf(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return absl::StatusCode::kResourceExhausted;
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      return absl::StatusCode::kUnavailable;
+    case CUDA_ERROR_NOT_SUPPORTED:
+      return absl::StatusCode::kUnimplemented;
+    default:
+      return absl::StatusCode::kInternal;
+  }
+}
+
+bool SpoilsTheContext(CUresult result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
+         result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
+          result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+}  // namespace
+
+absl::Status StartDriver() {
+  if (InBadFork()) return BadForkError();
+  Gate& gate = PerProcess<Gate>();
+  if (gate.open.load(std::memory_order_acquire)) return absl::OkStatus();
+  const std::lock_guard lock(gate.mutex);
+  if (!gate.outcome) gate.outcome = Start();
+  gate.open.store(gate.outcome->ok(), std::memory_order_release);
+  return *gate.outcome;
+}
+
+const Driver& driver() { return table; }
+
+absl::Status CudaStatus(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  return absl::Status(
+      CodeOf(result),
+      absl::StrCat("Cannot ", action, ": ", NameOf(result),
+                   SpoilsTheContext(result)
+                       ? ". A kernel failed, and this process cannot use CUDA "
+                         "again. Find the fault with compute-sanitizer"
+                       : ""));
+}
+
+absl::StatusOr<int> CountDevicesInChild() {
+  TINE_ASSIGN_OR_RETURN(DescriptorPair pipe, Descriptor::MakePipe());
+  const bool forked = ForkGeneration() != 0;
+  // The program's handlers must not run in the child.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t pid = Descriptor::ForkSparing({pipe[1].get()});
+  if (pid == 0) CountAndExit(pipe[1]->get(), forked);
+  const int error = errno;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (pid < 0) return ErrnoError(error, "fork to count GPUs");
+  pipe[1] = nullptr;
+  CountReport report;
+  const ssize_t size = RetryOnInterrupt(
+      [&] { return read(pipe[0]->get(), &report, sizeof report); });
+  RetryOnInterrupt([&] { return waitpid(pid, nullptr, 0); });
+  if (size != sizeof report) {
+    return absl::UnavailableError(
+        "The NVIDIA driver crashed or hung as it started. Check nvidia-smi");
+  }
+  if (report.code == absl::StatusCode::kOk) return report.count;
+  return absl::Status(report.code, report.message);
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,47 @@
+// The lending side of shared GPU memory.
+//
+// Each handle carries a lease (see core/memory/internal/lease.h) on an empty
+// file that stands for the memory. A loan is out, and keeps its memory, from
+// its first export until the kernel has dropped every lease.
+
+#ifndef TINE_CORE_CUDA_INTERNAL_SHARING_LOAN_H_
+#define TINE_CORE_CUDA_INTERNAL_SHARING_LOAN_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tine/core/cuda/internal/sharing/gpu_storage.h"
+
+namespace tine::internal {
+
+// Memory that this process allocated or wrapped. Thread-safe, like the rest.
+class Loan final : public GpuStorage,
+                   public std::enable_shared_from_this<Loan> {
+ public:
+  Loan(RegionPtr region, size_t offset, size_t size, bool writable);
+  ~Loan() override;
+
+  absl::StatusOr<Handle> Export() const override;
+  // Asks the kernel whether any process or message still holds it.
+  bool IsOut() const;
+
+ private:
+  uint64_t id_;
+  mutable std::atomic<bool> exported_{false};
+};
+
+// One that is out, or null.
+std::shared_ptr<const Loan> FindLoan(uint64_t id);
+
+// Lets go of the loans that are back. Returns whether any is still out.
+bool CollectLoans();
+
+// Whether any that was out at the last look would end with this process.
+bool HasLegacyLoans();
+
+}  // namespace tine::internal
+
+#endif  // TINE_CORE_CUDA_INTERNAL_SHARING_LOAN_H_

@@ -1,0 +1,79 @@
+#include "tine/core/cuda/internal/sharing/peer.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+#include <random>
+
+#include "tine/core/memory/internal/lease.h"
+#include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/status.h"
+
+namespace tine::internal {
+namespace {
+
+struct Peers {
+  std::mutex mutex;
+  PeerPtr self;
+  std::map<FileInfo, std::weak_ptr<const Peer>> by_file;
+};
+
+absl::StatusOr<Mapping> MapBoard(const Descriptor& file, int protection) {
+  return Mapping::Create(file.get(), sizeof(Peer::Board), protection,
+                         MAP_SHARED);
+}
+
+}  // namespace
+
+absl::StatusOr<PeerPtr> Peer::Self() {
+  Peers& peers = PerProcess<Peers>();
+  const std::lock_guard lock(peers.mutex);
+  if (peers.self) return peers.self;
+  TINE_ASSIGN_OR_RETURN(
+      DescriptorPtr file,
+      CreateMemoryFile("tine-cuda-peer", sizeof(Board), OnFork::kClose));
+  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(Board)));
+  TINE_ASSIGN_OR_RETURN(const FileInfo info, InspectFile(file->get(), 0));
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr life,
+                        Reopen(file->get(), OnFork::kClose));
+  if (flock(life->get(), LOCK_EX | LOCK_NB) != 0) {
+    return ErrnoError(errno, "lock a file to share GPU memory");
+  }
+  TINE_ASSIGN_OR_RETURN(Mapping mapping,
+                        MapBoard(*file, PROT_READ | PROT_WRITE));
+  peers.self = std::make_shared<const Peer>(std::move(file), std::move(mapping),
+                                            std::move(life));
+  std::random_device random;
+  peers.self->board().id = uint64_t{random()} << 32 | random();
+  peers.self->board().pid = getpid();
+  peers.by_file[info] = peers.self;
+  return peers.self;
+}
+
+absl::StatusOr<PeerPtr> Peer::Open(DescriptorPtr file) {
+  TINE_ASSIGN_OR_RETURN(const FileInfo info,
+                        InspectFile(file->get(), F_SEAL_SHRINK));
+  if (info.size != sizeof(Board)) {
+    return absl::DataLossError("A message holds a malformed GPU handle");
+  }
+  Peers& peers = PerProcess<Peers>();
+  const std::lock_guard lock(peers.mutex);
+  if (PeerPtr known = peers.by_file[info].lock()) return known;
+  std::erase_if(peers.by_file,
+                [](const auto& entry) { return entry.second.expired(); });
+  TINE_ASSIGN_OR_RETURN(Mapping mapping, MapBoard(*file, PROT_READ));
+  PeerPtr peer = std::make_shared<const Peer>(std::move(file),
+                                              std::move(mapping), nullptr);
+  peers.by_file[info] = peer;
+  return peer;
+}
+
+bool Peer::IsAlive() const {
+  return is_self() || flock(file_->get(), LOCK_SH | LOCK_NB) != 0;
+}
+
+}  // namespace tine::internal

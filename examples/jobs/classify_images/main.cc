@@ -1,0 +1,163 @@
+// Runs a pretrained ResNet over a folder of pictures, in worker processes that
+// share one copy of its weights. docs/torch.md is its manual.
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "tine/examples/jobs/classify_images/allocator.h"
+#include "tine/examples/jobs/classify_images/forward.h"
+#include "tine/examples/jobs/classify_images/picture.h"
+#include "tine/examples/jobs/classify_images/preprocess.h"
+#include "tine/examples/jobs/classify_images/resnet.h"
+#include "tine/launcher/batch/batch.h"
+#include "tine/launcher/batch/flags.h"
+#include "tine/tine.h"
+
+ABSL_FLAG(std::string, model, "",
+          "The weights of timm's or torchvision's ResNet, as safetensors.");
+ABSL_FLAG(int, resize, vision::Preprocessing().resize,
+          "A picture's shorter side after resizing.");
+ABSL_FLAG(int, crop, vision::Preprocessing().crop,
+          "The side of the central square that the model sees.");
+ABSL_FLAG(std::string, interpolation, "bicubic", "bicubic or bilinear.");
+
+namespace {
+
+constexpr char kUsage[] = R"(Writes the top five classes of each picture.
+
+  classify_images --model=FILE --inputs=DIR --output=FILE.jsonl
+
+DIR is searched, with its subfolders, for JPEG and PNG files of up to 200 million
+pixels. The same command resumes. The defaults suit timm's a1_in1k weights. For
+torchvision's, pass --interpolation=bilinear and --resize=256 (V1) or 232 (V2).
+
+Exits with 0 if all went well, 1 after an error, and 2 if some inputs failed.)";
+
+constexpr size_t kTopClasses = 5;
+// More would cost memory and save no time.
+constexpr size_t kPicturesAtOnce = 8;
+constexpr int kLargestResize = 4096;
+
+struct Classifier {
+  vision::ResNet net;
+  vision::Preprocessing steps;
+
+  static constexpr auto kTineFields =
+      std::tuple(&Classifier::net, &Classifier::steps);
+};
+
+Classifier Setup(Classifier classifier) {
+  vision::ReuseTensorMemory();
+  return classifier;
+}
+
+absl::StatusOr<std::string> TopClasses(absl::Span<const float> probabilities) {
+  if (std::ranges::any_of(probabilities,
+                          [](float p) { return std::isnan(p); })) {
+    return absl::DataLossError("The model gave NaN. Check its weights");
+  }
+  std::vector<size_t> classes(probabilities.size());
+  std::iota(classes.begin(), classes.end(), 0);
+  std::vector<size_t> top(std::min(kTopClasses, classes.size()));
+  std::ranges::partial_sort_copy(classes, top, [&](size_t a, size_t b) {
+    return std::pair(-probabilities[a], a) < std::pair(-probabilities[b], b);
+  });
+  std::string json;
+  for (const size_t index : top) {
+    absl::StrAppendFormat(&json, R"(%c{"class":%d,"probability":%.6g})",
+                          json.empty() ? '[' : ',', index,
+                          probabilities[index]);
+  }
+  return json + "]";
+}
+
+absl::StatusOr<std::vector<absl::StatusOr<std::string>>> Classify(
+    Classifier& classifier, const std::vector<std::filesystem::path>& paths) {
+  std::vector<absl::StatusOr<std::string>> results(paths.size());
+  for (size_t next = 0; next < paths.size();) {
+    std::vector<tine::Tensor> inputs;
+    std::vector<size_t> places;
+    for (; next < paths.size() && inputs.size() < kPicturesAtOnce; ++next) {
+      const auto picture = vision::ReadPicture(paths[next]);
+      absl::StatusOr<tine::Tensor> input =
+          picture.ok() ? vision::Preprocess(*picture, classifier.steps)
+                       : picture.status();
+      if (input.ok()) {
+        inputs.push_back(*std::move(input));
+        places.push_back(next);
+      } else {
+        results[next] = input.status();
+      }
+    }
+    if (inputs.empty()) continue;
+    const auto table = vision::Probabilities(classifier.net, std::move(inputs));
+    if (!table.ok()) return table.status();
+    const auto values = table->values<const float>();
+    if (!values.ok()) return values.status();
+    const size_t classes = values->size() / places.size();
+    for (size_t i = 0; i < places.size(); ++i) {
+      results[places[i]] = TopClasses(values->subspan(i * classes, classes));
+    }
+  }
+  return results;
+}
+
+absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
+  tine::BatchOptions options = tine::BatchOptionsFromFlags();
+  const std::filesystem::path path = tine::UserPath(absl::GetFlag(FLAGS_model));
+  if (path.empty() || options.inputs.empty() || options.output.empty()) {
+    return absl::InvalidArgumentError(
+        "Give --model, --inputs and --output; --help explains them");
+  }
+  const std::string interpolation = absl::GetFlag(FLAGS_interpolation);
+  const vision::Preprocessing steps{.resize = absl::GetFlag(FLAGS_resize),
+                                    .crop = absl::GetFlag(FLAGS_crop),
+                                    .bicubic = interpolation == "bicubic"};
+  if (!steps.bicubic && interpolation != "bilinear") {
+    return absl::InvalidArgumentError("--interpolation is bicubic or bilinear");
+  }
+  if (steps.crop < 1 || steps.crop > steps.resize ||
+      steps.resize > kLargestResize) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "Give --crop from 1 to --resize, and --resize up to ", kLargestResize));
+  }
+  absl::StatusOr<vision::ResNet> net = vision::ReadResNet(path);
+  if (!net.ok()) return net.status();
+  malloc_trim(0);  // Folding left megabytes of free heap.
+
+  options.extensions = {".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
+  options.model_files = {path};
+  options.settings = {{"resize", absl::StrCat(steps.resize)},
+                      {"crop", absl::StrCat(steps.crop)},
+                      {"interpolation", interpolation}};
+  return tine::RunBatchJob(context, options, &Classify, &Setup,
+                           Classifier{*std::move(net), steps});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  tine::ParseBatchFlags(argc, argv, kUsage);
+  const tine::Context context = tine::ContextFromFlags();
+  // A forkserver that goes unused would still load libtorch.
+  tine::Init(argc, argv,
+             {.start_forkserver =
+                  context.start_method == tine::StartMethod::kForkServer});
+  return tine::PrintBatchReport(Run(context));
+}

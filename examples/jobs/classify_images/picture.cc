@@ -1,0 +1,100 @@
+#include "tine/examples/jobs/classify_images/picture.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "tine/examples/jobs/classify_images/decoders.h"
+
+namespace vision {
+namespace {
+
+// From 1, which is upright, to 8.
+uint32_t OrientationIn(std::string_view exif) {
+  constexpr uint32_t kOrientationTag = 0x0112;
+  constexpr size_t kEntryBytes = 12;
+  const bool big_endian = exif.starts_with("MM");
+  if (!big_endian && !exif.starts_with("II")) return 1;
+  const auto number = [&](size_t offset, size_t bytes) {
+    uint32_t value = 0;
+    if (offset + bytes > exif.size()) return value;
+    for (size_t i = 0; i < bytes; ++i) {
+      const char byte = exif[offset + (big_endian ? i : bytes - 1 - i)];
+      value = value << 8 | static_cast<uint8_t>(byte);
+    }
+    return value;
+  };
+  const size_t directory = number(4, 4);
+  for (size_t i = 0; i < number(directory, 2); ++i) {
+    const size_t entry = directory + 2 + i * kEntryBytes;
+    if (number(entry, 2) != kOrientationTag) continue;
+    const bool is_long = number(entry + 2, 2) == 4;
+    const uint32_t value = number(entry + 8, is_long ? 4 : 2);
+    return value >= 1 && value <= 8 ? value : 1;
+  }
+  return 1;
+}
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+}  // namespace
+
+absl::StatusOr<Picture> Picture::Allocate(int64_t width, int64_t height) {
+  if (width * height > kMaxPixels) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "The picture is ", width, " by ", height, ", past the limit of ",
+        kMaxPixels / 1'000'000, " million pixels. Scale it down"));
+  }
+  Picture picture;
+  picture.pixels_ =
+      std::make_unique_for_overwrite<uint8_t[]>(3 * width * height);
+  picture.corner_ = picture.pixels_.get();
+  picture.width_ = static_cast<int>(width);
+  picture.height_ = static_cast<int>(height);
+  picture.row_step_ = 3 * width;
+  return picture;
+}
+
+void Picture::Orient(std::string_view exif) {
+  const uint32_t orientation = OrientationIn(exif);
+  if (orientation > 4) {
+    std::swap(width_, height_);
+    std::swap(column_step_, row_step_);
+  }
+  const uint32_t mirroring = (orientation - 1) % 4;
+  if (mirroring == 1 || mirroring == 2) {
+    corner_ = at(width_ - 1, 0);
+    column_step_ = -column_step_;
+  }
+  if (mirroring == 2 || mirroring == 3) {
+    corner_ = at(0, height_ - 1);
+    row_step_ = -row_step_;
+  }
+}
+
+absl::StatusOr<Picture> ReadPicture(const std::filesystem::path& path) {
+  const std::unique_ptr<std::FILE, CloseFile> file(
+      std::fopen(path.c_str(), "rbe"));
+  if (!file) return absl::ErrnoToStatus(errno, "Cannot open the file");
+  char buffer[24];
+  const std::string_view start(
+      buffer, std::fread(buffer, 1, sizeof(buffer), file.get()));
+  if (std::ferror(file.get()) || std::fseek(file.get(), 0, SEEK_SET) != 0) {
+    return absl::ErrnoToStatus(errno, "Cannot read the file");
+  }
+  if (start.starts_with("\xFF\xD8")) return DecodeJpeg(file.get());
+  if (start.starts_with("\x89PNG")) return DecodePng(file.get());
+  if (start.empty()) return absl::DataLossError("The file is empty");
+  if (start.starts_with("version https://git-lfs")) {
+    return absl::DataLossError(
+        "The file is a Git LFS pointer. Run `git lfs pull`");
+  }
+  return absl::DataLossError(
+      "The file is neither JPEG nor PNG, whatever its name. Convert it");
+}
+
+}  // namespace vision

@@ -1,0 +1,106 @@
+#include <cstddef>
+#include <filesystem>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/atomic_file.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/batch_function.h"
+#include "tine/launcher/batch/internal/io/digest.h"
+#include "tine/launcher/batch/internal/io/files.h"
+#include "tine/launcher/batch/internal/io/json_text.h"
+#include "tine/launcher/batch/internal/protocol.h"
+#include "tine/launcher/process/internal/call/call.h"
+#include "tine/serialization/formats/npy.h"
+
+namespace tine::internal::batch {
+namespace {
+
+// The mark comes first, so an input that changes meanwhile is done again.
+absl::Status Read(const BatchItem& item, bool takes_tensors, ItemReply& reply,
+                  BatchArguments& arguments) {
+  auto& [tensors, paths] = arguments;
+  if (item.tensor) {
+    TINE_ASSIGN_OR_RETURN(reply.input_mark, DigestOfTensor(*item.tensor));
+    // As from a file: the function may write to it, and no one else sees that.
+    TINE_ASSIGN_OR_RETURN(Tensor copy, item.tensor->Clone());
+    tensors.push_back(std::move(copy));
+    return absl::OkStatus();
+  }
+  TINE_ASSIGN_OR_RETURN(reply.input_mark, MarkOfInput(item.path));
+  if (takes_tensors) {
+    TINE_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(item.path));
+    tensors.push_back(std::move(tensor));
+  } else {
+    paths.emplace_back(item.path);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Write(const std::filesystem::path& path, std::string_view bytes) {
+  TINE_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
+  return WriteFileAtomically(path, bytes);
+}
+
+absl::Status Store(const BatchItem& item, absl::StatusOr<BatchValue> value,
+                   ItemReply& reply) {
+  TINE_RETURN_IF_ERROR(value.status());
+  if (std::string* json = std::get_if<std::string>(&*value)) {
+    TINE_ASSIGN_OR_RETURN(reply.result, OneLineOfJson(std::move(*json)));
+    return absl::OkStatus();
+  }
+  TINE_ASSIGN_OR_RETURN(const std::string bytes,
+                        EncodeNpy(std::get<Tensor>(*value)));
+  const absl::Status written = Write(item.output_path, bytes);
+  reply.stops_job = absl::IsResourceExhausted(written);
+  TINE_RETURN_IF_ERROR(written);
+  reply.result = MarkOfOutput(item.output_path, bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BatchReply> Serve(
+    const BatchRequest& request,
+    absl::FunctionRef<BatchValues(BatchArguments)> process) {
+  BatchReply replies(request.items.size());
+  BatchArguments arguments;
+  std::vector<size_t> readable;
+  for (size_t i = 0; i < replies.size(); ++i) {
+    replies[i].status =
+        Read(request.items[i], request.takes_tensors, replies[i], arguments);
+    if (replies[i].status.ok()) readable.push_back(i);
+  }
+  if (readable.empty()) return replies;
+
+  TINE_ASSIGN_OR_RETURN(auto values, process(std::move(arguments)));
+  if (values.size() != readable.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The batch function gave ", values.size(), " results for ",
+                     readable.size(), " inputs. It must give one for each"));
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    ItemReply& reply = replies[readable[i]];
+    reply.status =
+        Store(request.items[readable[i]], std::move(values[i]), reply);
+  }
+  return replies;
+}
+
+}  // namespace
+}  // namespace tine::internal::batch
+
+namespace tine::internal {
+
+absl::Status ServeBatch(
+    Invocation& invocation,
+    absl::FunctionRef<BatchValues(BatchArguments)> process) {
+  return DecodeAndRun<SendResult, batch::BatchRequest>(
+      invocation, [&](const batch::BatchRequest& request) {
+        return batch::Serve(request, process);
+      });
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,22 @@
+// JSON for one line of a JSON Lines file.
+
+#ifndef TINE_LAUNCHER_BATCH_INTERNAL_IO_JSON_TEXT_H_
+#define TINE_LAUNCHER_BATCH_INTERNAL_IO_JSON_TEXT_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tine::internal::batch {
+
+// `name` as a JSON string. A byte XX that is not part of valid UTF-8 becomes
+// \udcXX, which is how Python spells such a file name.
+std::string QuoteJson(std::string_view name);
+
+// The same value with no line breaks, or an error if it is not valid JSON.
+absl::StatusOr<std::string> OneLineOfJson(std::string json);
+
+}  // namespace tine::internal::batch
+
+#endif  // TINE_LAUNCHER_BATCH_INTERNAL_IO_JSON_TEXT_H_

@@ -1,0 +1,75 @@
+#include "tine/launcher/batch/internal/record/locks.h"
+
+#include <fcntl.h>
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/io/digest.h"
+#include "tine/launcher/batch/internal/io/files.h"
+
+namespace tine::internal::batch {
+namespace {
+
+// The byte after the keys stands for the turn.
+constexpr uint64_t kKeys = uint64_t{1} << 32;
+
+uint64_t FirstKey(int index, int count) { return kKeys * index / count; }
+
+}  // namespace
+
+bool IsInShard(std::string_view name, Shard shard) {
+  const uint64_t key = ShortDigest(name) % kKeys;
+  return key >= FirstKey(shard.index, shard.count) &&
+         key < FirstKey(shard.index + 1, shard.count);
+}
+
+absl::StatusOr<JobLocks> JobLocks::Open(const std::filesystem::path& path) {
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr file, OpenFile(path, O_RDWR | O_CREAT));
+  return JobLocks(path, std::move(file));
+}
+
+absl::Status JobLocks::TakeTurn() {
+  return Control(F_OFD_SETLKW, F_WRLCK, kKeys, kKeys + 1).status();
+}
+
+absl::Status JobLocks::EndTurn() {
+  return Control(F_OFD_SETLK, F_UNLCK, kKeys, kKeys + 1).status();
+}
+
+absl::Status JobLocks::Claim(Shard shard) {
+  return Control(F_OFD_SETLK, F_WRLCK, FirstKey(shard.index, shard.count),
+                 FirstKey(shard.index + 1, shard.count))
+      .status();
+}
+
+absl::StatusOr<bool> JobLocks::IsAlone() const {
+  TINE_ASSIGN_OR_RETURN(const int type,
+                        Control(F_OFD_GETLK, F_WRLCK, 0, kKeys));
+  return type == F_UNLCK;
+}
+
+absl::StatusOr<int> JobLocks::Control(int command, int type, uint64_t begin,
+                                      uint64_t end) const {
+  struct flock lock{};
+  lock.l_type = static_cast<int16_t>(type);
+  lock.l_whence = SEEK_SET;
+  lock.l_start = static_cast<off_t>(begin);
+  lock.l_len = static_cast<off_t>(end - begin);
+  const auto call = [&] { return fcntl(file_->get(), command, &lock); };
+  if (RetryOnInterrupt(call) == 0) return lock.l_type;
+  if (errno == EAGAIN || errno == EACCES) {
+    return absl::UnavailableError(absl::StrCat(
+        "Another run is writing this output, and holds ", Shown(path_),
+        ". Wait for it or stop it, or choose another output"));
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat(FileError("lock", path_).message(),
+                   ". Put the output on a file system with locks (Lustre needs "
+                   "`-o flock`)"));
+}
+
+}  // namespace tine::internal::batch

@@ -1,0 +1,75 @@
+#include "tine/launcher/internal/handle/failure_status.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+
+namespace tine {
+namespace {
+
+constexpr std::string_view kFailureUrl = "tine/failure";
+
+std::string SignalName(int signal) {
+  static constexpr std::pair<int, const char*> kNames[] = {
+      {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"},
+      {SIGILL, "ILL"},   {SIGTRAP, "TRAP"}, {SIGABRT, "ABRT"},
+      {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"},
+      {SIGUSR1, "USR1"}, {SIGSEGV, "SEGV"}, {SIGUSR2, "USR2"},
+      {SIGPIPE, "PIPE"}, {SIGALRM, "ALRM"}, {SIGTERM, "TERM"},
+      {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}, {SIGPROF, "PROF"},
+      {SIGSYS, "SYS"}};
+  for (const auto& [number, name] : kNames) {
+    if (number == signal) return absl::StrCat("SIG", name);
+  }
+  return absl::StrCat("signal ", signal);
+}
+
+}  // namespace
+
+// The payload is "<kind> <pid> <exit code> <signal>": text, since
+// Status::ToString shows it.
+std::optional<Failure> FailureOf(const absl::Status& status) {
+  const std::optional<absl::Cord> payload = status.GetPayload(kFailureUrl);
+  if (!payload) return std::nullopt;
+  const std::string text(*payload);
+  const char* next = text.c_str();
+  const auto number = [&] {
+    char* end = nullptr;
+    const auto value = static_cast<int>(std::strtol(next, &end, 10));
+    next = end;
+    return value;
+  };
+  return Failure{static_cast<Failure::Kind>(number()), number(), number(),
+                 number()};
+}
+
+namespace internal {
+
+absl::Status FailureStatus(const Failure& failure, std::string_view message) {
+  static constexpr absl::StatusCode kCodes[] = {
+      absl::StatusCode::kAborted, absl::StatusCode::kDeadlineExceeded,
+      absl::StatusCode::kCancelled};
+  const auto kind = static_cast<int>(failure.kind);
+  absl::Status status(kCodes[kind], message);
+  status.SetPayload(kFailureUrl, absl::Cord(absl::StrCat(kind, " ", failure.pid,
+                                                         " ", failure.exit_code,
+                                                         " ", failure.signal)));
+  return status;
+}
+
+absl::Status WithoutFailure(absl::Status status) {
+  status.ErasePayload(kFailureUrl);
+  return status;
+}
+
+std::string DescribeExit(const ExitInfo& exit) {
+  if (exit.signal != 0) return "was killed by " + SignalName(exit.signal);
+  if (exit.exit_code < 0) return "ended with an unknown status";
+  return absl::StrCat("exited with code ", exit.exit_code);
+}
+
+}  // namespace internal
+}  // namespace tine

@@ -1,0 +1,48 @@
+#ifndef TINE_LAUNCHER_INTERNAL_HANDLE_OWNED_H_
+#define TINE_LAUNCHER_INTERNAL_HANDLE_OWNED_H_
+
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "tine/core/os/internal/fork.h"
+
+namespace tine::internal {
+
+// Never destroys `state`, which a thread that this process lacks may have been
+// changing at the fork.
+void Abandon(std::shared_ptr<void> state);
+
+// A public handle's hold on its state. It is empty once moved from, and in any
+// process that inherited it by fork.
+template <typename State>
+class Owned {
+ public:
+  Owned() = default;
+  explicit Owned(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  Owned(Owned&&) noexcept = default;
+  Owned& operator=(Owned&& other) noexcept {
+    std::swap(state_, other.state_);
+    std::swap(origin_, other.origin_);
+    return *this;
+  }
+  ~Owned() {
+    if (state_ && origin_.inherited()) Abandon(std::move(state_));
+  }
+
+  explicit operator bool() const { return state_ && !origin_.inherited(); }
+  State* operator->() const { return state_.get(); }
+  State& operator*() const { return *state_; }
+  const std::shared_ptr<State>& shared() const { return state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+  Origin origin_;
+};
+
+// The error of every call on an empty handle.
+absl::Status InertHandleError();
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_INTERNAL_HANDLE_OWNED_H_

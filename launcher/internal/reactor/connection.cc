@@ -1,0 +1,91 @@
+#include "tine/launcher/internal/reactor/connection.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/transport/socket_io.h"
+
+namespace tine::internal {
+
+absl::StatusOr<DescriptorPtr> Connection::Open() {
+  Close();
+  TINE_ASSIGN_OR_RETURN(const DescriptorPair ends,
+                        Descriptor::MakeSocketPair());
+  socket_ = ends[0];
+  return ends[1];
+}
+
+absl::Status Connection::Listen() {
+  if (!is_open()) return absl::OkStatus();
+  TINE_RETURN_IF_ERROR(watch_.Start(socket_, [this] {
+    if (!outbox_.empty()) Flush();
+    ReadPacket();
+  }));
+  if (!outbox_.empty()) Flush();
+  return absl::OkStatus();
+}
+
+bool Connection::PeerIsThere() const {
+  return is_open() && !WaitFor(socket_->get(), 0, Clock::now());
+}
+
+void Connection::Send(Packet packet) {
+  if (!is_open()) return;
+  outbox_.push_back(std::move(packet));
+  if (outbox_.size() == 1) Flush();
+}
+
+void Connection::Flush() {
+  absl::StatusOr<Sent> sent = Sent::kYes;
+  while (!outbox_.empty()) {
+    sent = TrySend(socket_->get(), outbox_.front());
+    // What a dead child cannot take is dropped; its exit tells the rest.
+    if (!sent.ok() || *sent == Sent::kFull || *sent == Sent::kCongested) break;
+    outbox_.pop_front();
+    give_up_ = kNever;
+  }
+  watch_.SetWantsWrite(sent.ok() && *sent == Sent::kFull);
+  if (sent.ok() && *sent == Sent::kCongested) {
+    give_up_ = std::min(give_up_, DeadlineAfter(kCongestionLimit));
+    if (Clock::now() >= give_up_) sent = CongestionError();
+    retry_.Set(DeadlineAfter(kCongestionPause), [this] { Flush(); });
+  }
+  if (!sent.ok()) {
+    retry_.Set(Clock::now(), [this, error = sent.status()] { End(error); });
+  }
+  if (!outbox_.empty()) Reactor::Get().StartBackgroundThread().IgnoreError();
+}
+
+bool Connection::ReadPacket() {
+  if (!is_open()) return false;
+  std::vector<Frame> frames;
+  const absl::StatusOr<Received> received = TryReceive(socket_->get(), frames);
+  if (!received.ok() || *received == Received::kEnd) {
+    End(received.status());
+    return false;
+  }
+  for (Frame& frame : frames) listener_.on_frame(frame);
+  return *received == Received::kYes;
+}
+
+void Connection::Drain() {
+  while (ReadPacket()) {
+  }
+}
+
+void Connection::End(absl::Status status) {
+  Close();
+  listener_.on_end(std::move(status));
+}
+
+void Connection::Close() {
+  watch_.Reset();
+  retry_.Cancel();
+  socket_ = nullptr;
+  outbox_.clear();
+  give_up_ = kNever;
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,30 @@
+#include "tine/launcher/internal/reactor/ready_flag.h"
+
+#include <sys/eventfd.h>
+
+#include <utility>
+
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/reactor/reactor.h"
+
+namespace tine::internal {
+
+void ReadyFlag::Set(bool ready) {
+  if (std::exchange(ready_, ready) == ready || counter_ == nullptr) return;
+  eventfd_t ignored;
+  ready ? eventfd_write(counter_->get(), 1)
+        : eventfd_read(counter_->get(), &ignored);
+}
+
+absl::StatusOr<int> ReadyFlag::PollableFd() {
+  if (counter_ == nullptr) {
+    TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
+    TINE_ASSIGN_OR_RETURN(
+        counter_, Descriptor::Open(OnFork::kClose, "make an eventfd", [&] {
+          return eventfd(ready_ ? 1 : 0, EFD_CLOEXEC | EFD_NONBLOCK);
+        }));
+  }
+  return counter_->get();
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,51 @@
+// Sending and receiving packets. No call raises SIGPIPE.
+
+#ifndef TINE_LAUNCHER_INTERNAL_TRANSPORT_SOCKET_IO_H_
+#define TINE_LAUNCHER_INTERNAL_TRANSPORT_SOCKET_IO_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tine/launcher/internal/transport/deadline.h"
+#include "tine/launcher/internal/transport/packet.h"
+
+namespace tine::internal {
+
+inline constexpr size_t kMaxDescriptorsPerMessage = 25'000;
+
+enum class Sent : uint8_t {
+  kYes,
+  kFull,
+  // Too many descriptors are in flight for this user. poll() does not show when
+  // that ends, so try again after kCongestionPause, up to kCongestionLimit.
+  kCongested,
+  kPeerGone,
+};
+
+inline constexpr absl::Duration kCongestionPause = absl::Milliseconds(2);
+inline constexpr absl::Duration kCongestionLimit = absl::Seconds(30);
+absl::Status CongestionError();
+
+absl::StatusOr<Sent> TrySend(int socket, const Packet& packet);
+
+// Blocks. kFull means that `deadline` passed; congestion that lasts is an
+// error.
+absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,
+                            Deadline deadline);
+
+enum class Received : uint8_t { kYes, kNothingYet, kEnd };
+
+// Appends the frames of one packet.
+absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames);
+
+// Blocks until poll() reports `events`, a hang-up or an error; or returns false
+// at `deadline`.
+bool WaitFor(int fd, int16_t events, Deadline deadline);
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_INTERNAL_TRANSPORT_SOCKET_IO_H_

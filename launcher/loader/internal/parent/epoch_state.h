@@ -1,0 +1,74 @@
+// One pass over a dataset: keeps the workers busy, and takes their batches in
+// order.
+
+#ifndef TINE_LAUNCHER_LOADER_INTERNAL_PARENT_EPOCH_STATE_H_
+#define TINE_LAUNCHER_LOADER_INTERNAL_PARENT_EPOCH_STATE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tine/launcher/loader/internal/parent/workers.h"
+#include "tine/launcher/loader/internal/sampler.h"
+#include "tine/launcher/loader/options.h"
+#include "tine/serialization/internal/coder.h"
+
+namespace tine::internal {
+
+class EpochState {
+ public:
+  struct Plan {
+    LoaderOptions options = {};
+    uint64_t run = 0;
+    int64_t epoch = 0;
+    size_t first_batch = 0;
+    // Nothing for a stream.
+    std::optional<Sampler> sampler = std::nullopt;
+  };
+
+  EpochState(Plan plan, std::shared_ptr<Workers> workers);
+  // An epoch that gives only this error.
+  explicit EpochState(absl::Status refusal);
+  EpochState(const EpochState&) = delete;
+  EpochState& operator=(const EpochState&) = delete;
+  ~EpochState() { End(); }
+
+  // Blocks, and says how the next batch went; nothing at the end. `read` may be
+  // called more than once, and the last call counts.
+  std::optional<absl::Status> Next(ValueReader read);
+
+ private:
+  // What is known of one worker's part of a stream.
+  struct Shard {
+    uint64_t ordered = 0;
+    uint64_t fingerprint = 0;
+    bool ended = false;
+  };
+
+  std::optional<BatchOrder> NextOrder();
+  void FillWindow();
+  absl::Status Collect(BatchOrder order, ValueReader read,
+                       BatchReceipt& receipt);
+  std::optional<absl::Status> NextIndexed(ValueReader read);
+  std::optional<absl::Status> NextStreamed(ValueReader read);
+  void End();
+
+  Plan plan_;
+  // Null once the epoch has ended.
+  std::shared_ptr<Workers> workers_;
+  std::optional<absl::Status> refusal_;
+  std::deque<BatchOrder> window_;
+  // The numbers of the next batch to order, and to take.
+  size_t ordered_ = 0;
+  size_t taken_ = 0;
+  std::vector<Shard> shards_;
+  size_t turn_ = 0;
+};
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_LOADER_INTERNAL_PARENT_EPOCH_STATE_H_

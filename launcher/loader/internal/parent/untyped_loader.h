@@ -1,0 +1,60 @@
+// What Loader<Batch> and Batches<Batch> do, whatever their Batch.
+
+#ifndef TINE_LAUNCHER_LOADER_INTERNAL_PARENT_UNTYPED_LOADER_H_
+#define TINE_LAUNCHER_LOADER_INTERNAL_PARENT_UNTYPED_LOADER_H_
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tine/launcher/internal/handle/owned.h"
+#include "tine/launcher/loader/internal/source.h"
+#include "tine/launcher/loader/options.h"
+#include "tine/launcher/process/context.h"
+#include "tine/serialization/internal/coder.h"
+
+namespace tine::internal {
+
+class EpochState;
+struct LoaderState;
+
+class EpochCursor {
+ public:
+  explicit EpochCursor(std::shared_ptr<EpochState> state)
+      : state_(std::move(state)) {}
+
+  // Waits for the next batch and says how it went; nothing at the end.
+  std::optional<absl::Status> Next(ValueReader read);
+
+ private:
+  Owned<EpochState> state_;
+  bool said_inert_ = false;
+};
+
+class UntypedLoader {
+ public:
+  static absl::StatusOr<UntypedLoader> Start(const Context& context,
+                                             const LoaderOptions& options,
+                                             std::unique_ptr<Source> source);
+
+  EpochCursor StartEpoch(int64_t epoch, EpochOptions options);
+  std::optional<size_t> batches_per_epoch() const;
+  std::vector<pid_t> worker_pids() const;
+
+ private:
+  explicit UntypedLoader(std::shared_ptr<LoaderState> state)
+      : state_(std::move(state)) {}
+
+  Owned<LoaderState> state_;
+};
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_LOADER_INTERNAL_PARENT_UNTYPED_LOADER_H_

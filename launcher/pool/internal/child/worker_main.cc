@@ -1,0 +1,119 @@
+#include "tine/launcher/pool/internal/child/worker_main.h"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <utility>
+
+#include "tine/core/cuda/internal/worker.h"
+#include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/transport/deadline.h"
+#include "tine/launcher/pool/internal/mailbox.h"
+#include "tine/launcher/pool/this_worker.h"
+#include "tine/launcher/process/internal/call/call_message.h"
+#include "tine/launcher/process/internal/child/parent_link.h"
+
+namespace tine {
+namespace internal {
+namespace {
+
+struct Identity {
+  std::optional<WorkerInfo> worker;
+};
+
+class TaskLoop {
+ public:
+  TaskLoop(Mailbox& mailbox, std::shared_ptr<void>& state)
+      : mailbox_(mailbox), state_(state) {}
+
+  absl::Status Run() {
+    while (true) {
+      if (!parent_.has_frames() &&
+          std::exchange(has_unannounced_mail_, false)) {
+        TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kMail, 0));
+      }
+      Frame frame = parent_.Receive();
+      if (frame.type == FrameType::kNoMoreTasks) return absl::OkStatus();
+      if (!mailbox_.Claim(frame.id)) continue;
+      if (frame.message.ok() &&
+          std::ranges::any_of(frame.message->attachments, IsDescriptor)) {
+        TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kTaskStarted, frame.id));
+      }
+      RunTask(frame.id, std::move(frame.message));
+    }
+  }
+
+ private:
+  void RunTask(uint64_t ticket, absl::StatusOr<Message> call) {
+    const Deadline start = Clock::now();
+    const absl::StatusOr<Message> result =
+        call.ok() ? RunCall(*std::move(call), state_) : call.status();
+    // A task that forked has returned twice, and the mailbox is not the copy's.
+    if (parent_.fd() < 0) ExitChild(0);
+    const absl::Status gpu = FinishGpuWork();
+    FlushStandardStreams();
+    if (!gpu.ok()) LeaveSpoiled(ticket, result.ok() ? gpu : result.status());
+
+    // Large results must not pile up, so their tasks count as slow.
+    const bool large = result.ok() && !IsTiny(*result);
+    mailbox_.MarkFinished(ticket, Clock::now() - start +
+                                      std::chrono::milliseconds(large ? 1 : 0));
+
+    // The last result of a packet goes by the socket, which wakes the parent.
+    has_unannounced_mail_ = parent_.has_frames() && result.ok() && !large &&
+                            mailbox_.Post(ticket, result->body);
+    if (has_unannounced_mail_) return;
+    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, ticket,
+                        result);
+  }
+
+  // Every later CUDA call here would fail. The pool hears of it first, so that
+  // it sends nothing more.
+  [[noreturn]] void LeaveSpoiled(uint64_t ticket, const absl::Status& error) {
+    mailbox_.MarkFinished(ticket, {});
+    parent_.Send(FrameType::kSpoiled, 0).IgnoreError();
+    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, ticket,
+                        error);
+    ExitChild(1);
+  }
+
+  ParentLink& parent_ = ParentLink::Get();
+  Mailbox& mailbox_;
+  std::shared_ptr<void>& state_;
+  bool has_unannounced_mail_ = false;
+};
+
+}  // namespace
+
+absl::Status ServeTasks(int index, std::optional<int> gpu,
+                        DescriptorPtr mailbox_file, bool has_setup) {
+  PerProcess<Identity>().worker = WorkerInfo{index, gpu};
+  TINE_ASSIGN_OR_RETURN(Mailbox mailbox, Mailbox::Open(*mailbox_file));
+  mailbox_file = nullptr;
+  if (gpu) TINE_RETURN_IF_ERROR(AdoptGpu(*gpu));
+
+  ParentLink& parent = ParentLink::Get();
+  std::shared_ptr<void> state;
+  if (has_setup) {
+    TINE_ASSIGN_OR_RETURN(Message setup, parent.Receive().message);
+    TINE_RETURN_IF_ERROR(RunCall(std::move(setup), state).status());
+    TINE_RETURN_IF_ERROR(FinishGpuWork());
+    FlushStandardStreams();
+  }
+  TINE_RETURN_IF_ERROR(parent.Send(FrameType::kReady, 0));
+  return TaskLoop(mailbox, state).Run();
+}
+
+}  // namespace internal
+
+WorkerInfo ThisWorker() {
+  return internal::PerProcess<internal::Identity>().worker.value_or(
+      WorkerInfo());
+}
+
+bool InWorker() {
+  return internal::PerProcess<internal::Identity>().worker.has_value();
+}
+
+}  // namespace tine

@@ -1,0 +1,80 @@
+#include "tine/launcher/pool/internal/parent/callback_thread.h"
+
+#include <condition_variable>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/core/os/internal/thread.h"
+#include "tine/launcher/internal/reactor/reactor.h"
+
+namespace tine::internal {
+namespace {
+
+struct Job {
+  TaskPtr task;
+  TaskCallback callback;
+  absl::AnyInvocable<void()> after;
+};
+
+struct Jobs {
+  bool thread_started = false;
+  std::deque<Job> waiting;
+  std::condition_variable arrived;
+};
+
+// With its origin, since a child that a callback forks is not that callback.
+constinit thread_local std::optional<Origin> running_callback;
+
+// Takes `job` by value, so that what it holds is destroyed without the lock.
+void Run(Job job, const HeldResult::Shared& result) {
+  running_callback.emplace();
+  job.callback([&](const ValueReader* read) {
+    return HeldResult::Decode(result, read);
+  });
+  // Its captures may be handles, or refer to what a closing caller owns.
+  job.callback = nullptr;
+  running_callback.reset();
+  const Reactor::Lock lock = Reactor::Acquire();
+  job.after();
+  Reactor::Get().Notify();
+}
+
+[[noreturn]] void RunCallbacks() {
+  Jobs& jobs = PerProcess<Jobs>();
+  while (true) {
+    Reactor::Lock lock = Reactor::Acquire();
+    jobs.arrived.wait(lock, [&] { return !jobs.waiting.empty(); });
+    Job job = std::move(jobs.waiting.front());
+    jobs.waiting.pop_front();
+    const HeldResult::Shared result = job.task->result.Take();
+    lock.unlock();
+    Run(std::move(job), result);
+  }
+}
+
+}  // namespace
+
+absl::Status StartCallbackThread() {
+  Jobs& jobs = PerProcess<Jobs>();
+  if (jobs.thread_started) return absl::OkStatus();
+  TINE_RETURN_IF_ERROR(StartServiceThread("tine-callbacks", &RunCallbacks));
+  jobs.thread_started = true;
+  return absl::OkStatus();
+}
+
+void ScheduleCallback(TaskPtr task, TaskCallback callback,
+                      absl::AnyInvocable<void()> after) {
+  Jobs& jobs = PerProcess<Jobs>();
+  jobs.waiting.push_back(
+      {std::move(task), std::move(callback), std::move(after)});
+  jobs.arrived.notify_one();
+}
+
+bool InTaskCallback() {
+  return running_callback && !running_callback->inherited();
+}
+
+}  // namespace tine::internal

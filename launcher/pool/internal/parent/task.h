@@ -1,0 +1,81 @@
+// One task, from its submission to its result. Once it has been submitted, use
+// it under the reactor's lock.
+
+#ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_H_
+#define TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tine/launcher/internal/reactor/ready_flag.h"
+#include "tine/launcher/pool/future.h"
+#include "tine/launcher/pool/internal/mailbox.h"
+#include "tine/launcher/pool/options.h"
+#include "tine/launcher/process/internal/call/call_message.h"
+
+namespace tine::internal {
+
+class PoolCore;
+
+using TaskPtr = std::shared_ptr<Task>;
+using TaskCallback = absl::AnyInvocable<void(ResultSource)>;
+
+// Tasks that have ended, in that order, until someone takes them.
+struct FinishedList {
+  std::list<TaskPtr> tasks;
+  ReadyFlag flag;
+};
+
+struct Task {
+  // Needs no lock. If the call cannot be encoded or the options are wrong, the
+  // task is done already.
+  static TaskPtr Make(const Call& call, const TaskOptions& options,
+                      const PoolOptions& defaults);
+
+  bool done() const { return result.has_value(); }
+
+  // Whether it may wait behind others at a busy worker.
+  bool can_batch() const {
+    return IsTiny(call) && !worker && timeout == absl::InfiniteDuration();
+  }
+
+  // "task 7", or "task 7 (name)".
+  std::string Describe() const;
+
+  // Takes it off `report_to`, now and for the future.
+  void StopReporting();
+
+  TaskId id = 0;
+  size_t map_index = 0;
+  Message call;
+  std::string name;
+  absl::Duration timeout;
+  int retries_left = 0;
+  std::optional<int> worker;
+
+  std::weak_ptr<PoolCore> pool;
+  // The index of the worker that has it, if one does.
+  std::optional<int> assigned_to;
+  // How many workers died with it next in line, before they could start it.
+  int bounces = 0;
+
+  HeldResult result;
+  std::vector<TaskCallback> callbacks;
+  std::shared_ptr<FinishedList> report_to;
+  std::optional<std::list<TaskPtr>::iterator> listed_at;
+};
+
+// Adds a task that is done to its `report_to`, if it has one.
+void Report(const TaskPtr& task);
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_H_

@@ -1,0 +1,264 @@
+#include "tine/launcher/pool/internal/parent/worker.h"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/pool/internal/child/worker_main.h"
+#include "tine/launcher/process/internal/parent/start.h"
+
+namespace tine::internal {
+namespace {
+
+constexpr std::chrono::microseconds kBatchTime(200);
+
+// If no task of a batch ends in this time, the rest go to other workers.
+constexpr absl::Duration kStallTime = absl::Milliseconds(5);
+
+// Past this many, it is receiving the task that kills the workers.
+constexpr int kMostBounces = 20;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(
+    Owner& owner, const LaunchPlan& plan, WorkerInfo info,
+    const std::optional<Message>& setup) {
+  TINE_ASSIGN_OR_RETURN(const DescriptorPtr file, Mailbox::CreateFile());
+  TINE_ASSIGN_OR_RETURN(Mailbox mailbox, Mailbox::Open(*file));
+  TINE_ASSIGN_OR_RETURN(
+      const Message call,
+      EncodeCall(MakeCall(&ServeTasks, WriterOf(info.index, info.gpu, file,
+                                                setup.has_value())),
+                 Destination::kOneReader));
+  std::optional<Packet> setup_packet;
+  if (setup) {
+    TINE_ASSIGN_OR_RETURN(setup_packet,
+                          Packet::Make(FrameType::kCall, 0, *setup));
+  }
+  TINE_ASSIGN_OR_RETURN(std::shared_ptr<Child> process,
+                        StartWithoutFork(plan, call));
+  if (setup_packet) process->Send(*std::move(setup_packet));
+  return std::make_unique<Worker>(owner, info.index, std::move(mailbox),
+                                  std::move(process));
+}
+
+Worker::Worker(Owner& owner, int index, Mailbox mailbox,
+               std::shared_ptr<Child> process)
+    : owner_(owner),
+      index_(index),
+      mailbox_(std::move(mailbox)),
+      process_(std::move(process)) {
+  process_->set_listener({.on_frame = [this](Frame& frame) { OnFrame(frame); },
+                          .on_exit = [this] { OnExit(); }});
+}
+
+size_t Worker::BatchSize() const {
+  const std::optional<std::chrono::nanoseconds> typical =
+      mailbox_.TypicalTaskTime();
+  return typical ? std::clamp<size_t>(kBatchTime / *typical, 1, kLargestBatch)
+                 : 1;
+}
+
+size_t Worker::Room() const {
+  if (!ready_ || leaving_) return 0;
+  const size_t batch = BatchSize();
+  if (idle()) return batch;
+  const bool can_add = batch > 1 && !stalled_ && assigned_.size() <= batch &&
+                       !assigned_.front().task->done() &&
+                       assigned_.front().task->can_batch();
+  return can_add ? batch : 0;
+}
+
+void Worker::Assign(std::vector<TaskPtr> tasks) {
+  std::optional<Packet> packet;
+  for (TaskPtr& task : tasks) {
+    task->assigned_to = index_;
+    if (!packet ||
+        !packet->TryAppend(FrameType::kTask, next_ticket_, task->call)) {
+      absl::StatusOr<Packet> next =
+          Packet::Make(FrameType::kTask, next_ticket_, task->call);
+      if (!next.ok()) {
+        owner_.OnResult(task, next.status());
+        continue;
+      }
+      if (packet) process_->Send(*std::move(packet));
+      packet = *std::move(next);
+    }
+    assigned_.push_back({next_ticket_++, std::move(task)});
+  }
+  if (!packet) return;
+  process_->Send(*std::move(packet));
+  if (assigned_.size() == 1) {
+    timer_.Set(DeadlineAfter(assigned_.front().task->timeout),
+               [this] { OnTimeout(); });
+  } else if (timer_.when() == kNever) {
+    WatchForStall();
+  }
+}
+
+void Worker::WatchForStall() {
+  timer_.Set(DeadlineAfter(kStallTime), [this, before = finished_] {
+    CollectMail();
+    // One that has claimed nothing is not running, and would only be sent the
+    // same tasks again.
+    if (finished_ == before && mailbox_.IsClaimed(assigned_.front().ticket)) {
+      stalled_ = true;
+      TakeBackUnstarted();
+    }
+    if (assigned_.size() > 1) WatchForStall();
+    owner_.OnProgress(*this);
+  });
+}
+
+void Worker::OnTimeout() {
+  const auto [ticket, task] = assigned_.front();
+  // It ended in time, and its result is on the way.
+  if (mailbox_.IsFinished(ticket)) return;
+  Kill();
+  owner_.OnResult(
+      task, FailureStatus(
+                {.kind = Failure::Kind::kTimedOut, .pid = pid()},
+                absl::StrCat("Worker ", index_, ", process ", pid(),
+                             ", was stopped because ", task->Describe(),
+                             " ran past its ",
+                             absl::FormatDuration(task->timeout), " timeout")));
+  owner_.OnProgress(*this);
+}
+
+void Worker::Interrupt(const Task& task) {
+  TakeBackUnstarted();
+  // Of those that are left, only the last can be running.
+  if (!idle() && assigned_.back().task.get() == &task &&
+      !mailbox_.IsFinished(assigned_.back().ticket)) {
+    Kill();
+  }
+}
+
+void Worker::Kill() {
+  leaving_ = true;
+  timer_.Cancel();
+  process_->RequestStop(absl::ZeroDuration());
+}
+
+void Worker::Dismiss(absl::Duration limit) {
+  if (!std::exchange(leaving_, true)) {
+    // All were cancelled, and a late result must not disarm the timer.
+    assigned_.clear();
+    timer_.Cancel();
+    if (!process_->Send(FrameType::kNoMoreTasks, 0).ok()) return Kill();
+  }
+  timer_.Set(std::min(timer_.when(), DeadlineAfter(limit)), [this] { Kill(); });
+}
+
+std::vector<TaskPtr> Worker::Stop(absl::Duration grace) {
+  CollectMail();
+  mailbox_.Revoke(next_ticket_);
+  std::vector<TaskPtr> tasks;
+  for (Assignment& each : std::exchange(assigned_, {})) {
+    if (!each.task->done()) tasks.push_back(std::move(each.task));
+  }
+  if (ready_ && tasks.empty()) {
+    // Asked this way, it runs its state's destructor.
+    Dismiss(grace);
+  } else {
+    leaving_ = true;
+    timer_.Cancel();
+    process_->RequestStop(grace);
+  }
+  return tasks;
+}
+
+void Worker::OnFrame(Frame& frame) {
+  CollectMail();
+  if (frame.type == FrameType::kReady) {
+    ready_ = true;
+  } else if (frame.type == FrameType::kSpoiled) {
+    leaving_ = true;
+  } else if (frame.type == FrameType::kTaskStarted) {
+    CloseDescriptorsOf(frame.id);
+  } else if (frame.type == FrameType::kTaskResult) {
+    Complete(frame.id, std::move(frame.message));
+  } else if (frame.type == FrameType::kTaskError) {
+    Complete(frame.id, ErrorFromMessage(frame.message));
+  }
+  owner_.OnProgress(*this);
+}
+
+// The pool's copy would hide the end of a stream that the task closes.
+void Worker::CloseDescriptorsOf(uint64_t ticket) {
+  const auto found = std::ranges::find(assigned_, ticket, &Assignment::ticket);
+  if (found == assigned_.end() || found->task->retries_left > 0) return;
+  for (Attachment& attachment : found->task->call.attachments) {
+    if (IsDescriptor(attachment)) attachment = {};
+  }
+}
+
+void Worker::CollectMail() {
+  while (std::optional<Mailbox::Letter> letter = mailbox_.Collect()) {
+    Complete(letter->ticket, Message{.body = std::move(letter->body)});
+  }
+}
+
+void Worker::Complete(uint64_t ticket, absl::StatusOr<Message> result) {
+  const auto found = std::ranges::find(assigned_, ticket, &Assignment::ticket);
+  if (found == assigned_.end()) return;
+  const TaskPtr task = std::move(found->task);
+  assigned_.erase(found);
+  ++finished_;
+  stalled_ = false;
+  if (idle()) timer_.Cancel();
+  if (!task->done()) owner_.OnResult(task, std::move(result));
+}
+
+void Worker::TakeBackUnstarted() {
+  const uint64_t first = mailbox_.Revoke(next_ticket_);
+  while (!idle() && assigned_.back().ticket >= first) {
+    TaskPtr task = std::move(assigned_.back().task);
+    assigned_.pop_back();
+    if (!task->done()) owner_.OnNotStarted(std::move(task));
+  }
+  if (idle()) timer_.Cancel();
+}
+
+void Worker::OnExit() {
+  CollectMail();
+  const TaskPtr next = idle() ? nullptr : assigned_.front().task;
+  if (next && ++next->bounces > kMostBounces && !next->done()) {
+    owner_.OnResult(next, process_->DeathStatus(
+                              absl::StrCat("Worker ", index_, ", process"),
+                              " while receiving " + next->Describe()));
+  }
+  TakeBackUnstarted();
+  for (Assignment& each : std::exchange(assigned_, {})) {
+    if (each.task->done()) continue;
+    each.task->bounces = 0;
+    const absl::Status cause =
+        process_->DeathStatus(absl::StrCat("Worker ", index_, ", process"),
+                              " while running " + each.task->Describe());
+    owner_.OnCrash(std::move(each.task), cause);
+  }
+  owner_.OnExit(*this);
+}
+
+absl::Status Worker::StartFailure() const {
+  const std::string who = absl::StrCat("Worker ", index_);
+  if (process_->result().has_value()) {
+    return WithContext(process_->result().Take().status(),
+                       who + " could not start");
+  }
+  return process_->DeathStatus(who + ", process", " as it started");
+}
+
+bool Worker::WasKilled() const {
+  const ExitInfo exit = process_->exit_info().value_or(ExitInfo());
+  // A status is lost when the forkserver was killed too.
+  return !process_->result().has_value() && exit.exit_code < 0 &&
+         (exit.signal == SIGKILL || exit.signal == SIGTERM || exit.signal == 0);
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,123 @@
+#include "tine/launcher/process/internal/call/call_message.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/process/internal/call/code_address.h"
+#include "tine/serialization/internal/message_decoder.h"
+#include "tine/serialization/internal/typed_message.h"
+
+namespace tine::internal {
+namespace {
+
+class MessageInvocation final : public Invocation {
+ public:
+  MessageInvocation(Message call, std::shared_ptr<void>& state)
+      : call_(std::move(call)), decoder_(std::in_place, call_), state_(state) {}
+
+  absl::StatusOr<Message> Run() {
+    MessageDecoder& decoder = decoder_.value();
+    decoder.BeginList();
+    const auto thunk = reinterpret_cast<Thunk>(ReadCodeAddress(decoder));
+    const uintptr_t function = ReadCodeAddress(decoder);
+    TINE_RETURN_IF_ERROR(decoder.status());
+    TINE_RETURN_IF_ERROR(thunk(function, *this));
+    return std::move(result_);
+  }
+
+  absl::Status ReadArguments(ValueReader read) override {
+    absl::Status status = decoder_.value().Run(read);
+    decoder_.reset();
+    const Message spent = std::move(call_);
+    return status;
+  }
+
+  absl::Status WriteResult(ValueWriter write) override {
+    TINE_ASSIGN_OR_RETURN(
+        result_, EncodeMessage(Destination::kOneReader, [&](Encoder& encoder) {
+          encoder.set_owns_value(true);
+          write(encoder);
+        }));
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<void>& state() override { return state_; }
+
+ private:
+  Message call_;
+  std::optional<MessageDecoder> decoder_;
+  std::shared_ptr<void>& state_;
+  Message result_;
+};
+
+}  // namespace
+
+absl::StatusOr<Message> EncodeCall(const Call& call, Destination destination) {
+  return EncodeMessage(destination, [&](Encoder& encoder) {
+    const bool forked = destination == Destination::kForkedChild;
+    encoder.BeginList(2 * kValuesPerAddress + 1);
+    WriteCodeAddress(encoder, reinterpret_cast<uintptr_t>(call.thunk), forked);
+    WriteCodeAddress(encoder, call.function, forked);
+    call.write_arguments(encoder);
+    encoder.EndList();
+  });
+}
+
+absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state) {
+  try {
+    absl::StatusOr<Message> result =
+        MessageInvocation(std::move(call), state).Run();
+    if (result.ok()) return result;
+    return WithoutFailure(result.status());
+  } catch (...) {
+    return CurrentExceptionStatus();
+  }
+}
+
+Message ErrorToMessage(const absl::Status& error) {
+  absl::StatusOr<Message> message = ToMessage(error);
+  if (!message.ok()) message = ToMessage(message.status());
+  return message.ok() ? *std::move(message) : Message();
+}
+
+absl::Status ErrorFromMessage(const absl::StatusOr<Message>& message) {
+  absl::Status error = absl::DataLossError("A child reported OK as an error");
+  TINE_RETURN_IF_ERROR(message.status());
+  TINE_RETURN_IF_ERROR(DecodeMessage(*message, [&](Decoder& decoder) {
+    const std::optional<absl::Status> sent = Decode<absl::Status>(decoder);
+    if (sent && !sent->ok()) error = *sent;
+  }));
+  return error;
+}
+
+bool IsDescriptor(const Attachment& attachment) {
+  return attachment.handle &&
+         attachment.handle->kind == HandleKind::kDescriptor;
+}
+
+void HeldResult::Set(absl::StatusOr<Message> result) {
+  if (result.ok()) {
+    result_ = std::make_shared<const Message>(*std::move(result));
+  } else {
+    result_ = result.status();
+  }
+}
+
+HeldResult::Shared HeldResult::Take() {
+  Shared result = result_.value();
+  if (result.ok() &&
+      std::ranges::any_of((*result)->attachments, IsDescriptor)) {
+    result_ = absl::FailedPreconditionError(
+        "A result that holds descriptors can be taken only once");
+  }
+  return result;
+}
+
+absl::Status HeldResult::Decode(const Shared& result, const ValueReader* read) {
+  if (!result.ok() || read == nullptr) return result.status();
+  return DecodeMessage(**result, *read);
+}
+
+}  // namespace tine::internal

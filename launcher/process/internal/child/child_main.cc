@@ -1,0 +1,153 @@
+#include "tine/launcher/process/internal/child/child_main.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio_ext.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <utility>
+
+#include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/cuda/internal/worker.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/process/internal/call/call_message.h"
+#include "tine/launcher/process/internal/child/lifeline.h"
+#include "tine/launcher/process/internal/child/linger.h"
+#include "tine/launcher/process/internal/child/parent_link.h"
+#include "tine/launcher/process/internal/child/stack.h"
+#include "tine/launcher/process/internal/protocol.h"
+#include "tine/launcher/process/internal/surroundings/apply.h"
+#include "tine/launcher/process/internal/surroundings/startup_state.h"
+#include "tine/launcher/process/internal/surroundings/thread_counts.h"
+#include "tine/serialization/internal/typed_message.h"
+
+namespace tine::internal {
+namespace {
+
+absl::StatusOr<Message> RunWhatArrives(ParentLink& parent,
+                                       const std::vector<Tensor>& inherited) {
+  TINE_ASSIGN_OR_RETURN(Surroundings surroundings,
+                        FromMessage<Surroundings>(parent.Receive().message));
+  // Received before the limits apply, which may leave no room for descriptors.
+  MakeRoomForDescriptors(surroundings);
+  TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
+  TINE_RETURN_IF_ERROR(SettleIn(std::move(surroundings)));
+  call.local_tensors = inherited;
+  std::shared_ptr<void> no_state;
+  return RunCall(std::move(call), no_state);
+}
+
+// What was read ahead, and any end that was met, belong to another input.
+void ForgetInput() {
+  // Each write would cost a new child a page fault, so look first.
+  if (__fbufsize(stdin) != 0 || ferror_unlocked(stdin) != 0) {
+    __fpurge(stdin);
+    std::clearerr(stdin);
+  }
+  if (!std::cin.good()) std::cin.clear();
+}
+
+[[noreturn]] void RunChild(const std::vector<Tensor>& inherited) {
+  ForgetInput();
+  // If the function calls exit(), this runs after the handlers that it added,
+  // and before the static destructors and handlers that are the parent's.
+  on_exit([](int code, void*) { ExitChild(code); }, nullptr);
+  ParentLink& parent = ParentLink::Get();
+  absl::StatusOr<Message> outcome = RunWhatArrives(parent, inherited);
+  // The exit would cut short the work behind the tensors that it has sent.
+  if (absl::Status gpu = FinishGpuWork(); !gpu.ok() && outcome.ok()) {
+    outcome = std::move(gpu);
+  }
+  FlushStandardStreams();
+  parent.SendOutcome(FrameType::kResult, FrameType::kError, 0, outcome);
+  const int code = outcome.ok() ? 0 : 1;
+  outcome = Message();  // It holds leases too.
+  LingerForBorrowers(code);
+  ExitChild(code);
+}
+
+}  // namespace
+
+void RunIfSpawned() {
+  const char* value = std::getenv(kChildVariable);
+  if (value == nullptr) return;
+  char* rest = nullptr;
+  const auto fd = static_cast<int>(std::strtol(value, &rest, 10));
+  const bool ours = std::strtol(rest, nullptr, 10) == StateAtLoad().parent;
+  unsetenv(kChildVariable);
+  // Else it leaked from a child that ran this program before reaching Init.
+  if (!ours) return;
+  // Returning would run the whole program again, and its forkserver too.
+  if (getpid() != StateAtLoad().pid) {
+    std::fputs("tine: main forked before tine::Init; call Init first\n",
+               stderr);
+    _exit(1);
+  }
+  // The socket carries code addresses, so whoever holds it runs what they like.
+  if (getauxval(AT_SECURE) != 0) {
+    std::fputs("tine: a setuid or setcap program cannot be spawned; use fork\n",
+               stderr);
+    _exit(1);
+  }
+  if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
+    std::fputs(
+        "tine: main closed a descriptor that it did not open; do that "
+        "after tine::Init\n",
+        stderr);
+    _exit(1);
+  }
+  {
+    const ForkGuard guard;
+    ParentLink::Get().Open(Descriptor::Adopt(guard, OnFork::kClose, fd));
+  }
+  // What main printed goes where it was meant to, not into a captured stream.
+  FlushStandardStreams();
+  RunChild({});
+}
+
+absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
+                                const std::vector<Tensor>& inherited,
+                                void (*restore)()) {
+  const bool served = restore != nullptr;
+  const size_t new_stack = served ? 0 : StackSizeIfShort();
+  if (!served) {
+    FlushStandardStreams();
+    PauseOpenMp();
+    CudaIsLive();  // The child inherits the answer, and cannot find it out.
+  }
+  // The parent's handlers must not run in the child.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t pid = Descriptor::ForkSparing(
+      {socket.get(), lifeline[0].get(), lifeline[1].get()});
+  if (pid != 0) {
+    const int error = errno;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (pid > 0) return pid;
+    return ErrnoError(error, "fork");
+  }
+
+  if (!TieToLifeline(lifeline)) _exit(1);
+  lifeline = {};
+  // What other threads printed since the flush is the parent's to write.
+  if (__fpending(stdout) != 0) __fpurge(stdout);
+  ParentLink& parent = ParentLink::Get();
+  parent.Open(std::move(socket));
+  if (served) {
+    parent.Send(FrameType::kStarted, getpid()).IgnoreError();
+    restore();
+  } else {
+    RestoreStartupState();
+  }
+  if (new_stack != 0) RunOnNewStack(new_stack, [&] { RunChild(inherited); });
+  RunChild(inherited);
+}
+
+}  // namespace tine::internal

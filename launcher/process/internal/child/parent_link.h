@@ -1,0 +1,50 @@
+// A child's end of the socket to its parent. Only its main thread uses it.
+
+#ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_PARENT_LINK_H_
+#define TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_PARENT_LINK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tine/launcher/internal/transport/packet.h"
+
+namespace tine::internal {
+
+class ParentLink {
+ public:
+  static ParentLink& Get() { return PerProcess<ParentLink>(); }
+
+  void Open(DescriptorPtr socket);
+  int fd() const { return socket_ ? socket_->get() : -1; }
+
+  // Whether Receive has a frame without asking the socket.
+  bool has_frames() const { return next_ < frames_.size(); }
+  // Blocks. Ends the process if the parent has gone.
+  Frame Receive();
+
+  // Blocks while the parent's queue is full. Ends the process if it has gone.
+  absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
+  // Sends a result as `ok_type`; or, as `error_type`, the error, or the reason
+  // why the result could not be sent.
+  void SendOutcome(FrameType ok_type, FrameType error_type, uint64_t id,
+                   const absl::StatusOr<Message>& outcome);
+
+ private:
+  DescriptorPtr socket_;
+  std::vector<Frame> frames_;
+  size_t next_ = 0;
+};
+
+void FlushStandardStreams();
+
+// Flushes them and exits, with no atexit handlers or static destructors: under
+// fork, those are the parent's to run.
+[[noreturn]] void ExitChild(int code);
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_PARENT_LINK_H_

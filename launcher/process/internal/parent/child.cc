@@ -1,0 +1,185 @@
+#include "tine/launcher/process/internal/parent/child.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/memory/internal/lease_import.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/process/internal/protocol.h"
+#include "tine/serialization/internal/typed_message.h"
+
+namespace tine::internal {
+namespace {
+
+// The same on every architecture, and missing from older headers.
+constexpr int kPidfdSendSignalCall = 424;
+constexpr int kPidfdOpenCall = 434;
+
+constexpr size_t kMostCrashText = 16 << 10;
+
+std::string PrintableLines(std::string_view text) {
+  std::string lines;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    absl::StrAppend(&lines, "\n", Printable(line));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+  }
+  return lines;
+}
+
+}  // namespace
+
+Child::Child()
+    : connection_({.on_frame =
+                       [this](Frame& frame) {
+                         const auto alive = shared_from_this();
+                         OnFrame(frame);
+                       },
+                   .on_end =
+                       [this](absl::Status status) {
+                         status.ok() ? OnHangUp() : Abort(std::move(status));
+                       }}) {}
+
+absl::StatusOr<Surroundings> Child::Prepare(const LaunchPlan& plan) {
+  TINE_RETURN_IF_ERROR(Reactor::Get().Open());
+  TINE_ASSIGN_OR_RETURN(lifeline_, Descriptor::MakePipe());
+  Surroundings surroundings = plan.surroundings;
+  if (plan.capture_output) {
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr end,
+                          output_.Start(*plan.capture_output));
+    surroundings.descriptors.emplace_back(STDOUT_FILENO, std::move(end));
+  }
+  if (plan.capture_error) {
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr end,
+                          error_output_.Start(*plan.capture_error));
+    surroundings.descriptors.emplace_back(STDERR_FILENO, std::move(end));
+  }
+  return surroundings;
+}
+
+absl::Status Child::SendStart(const Surroundings& surroundings,
+                              const Message& call) {
+  TINE_ASSIGN_OR_RETURN(const Message encoded, ToMessage(surroundings));
+  TINE_RETURN_IF_ERROR(Send(FrameType::kSurroundings, 0, encoded));
+  return Send(FrameType::kCall, 0, call);
+}
+
+void Child::Send(Packet packet) { connection_.Send(std::move(packet)); }
+
+absl::Status Child::Send(FrameType type, uint64_t id, const Message& message) {
+  TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message));
+  Send(std::move(packet));
+  return absl::OkStatus();
+}
+
+void Child::SetPid(pid_t pid) {
+  pid_ = pid;
+  const ForkGuard guard;
+  const auto fd = static_cast<int>(syscall(kPidfdOpenCall, pid, 0));
+  if (fd >= 0) pidfd_ = Descriptor::Adopt(guard, OnFork::kClose, fd);
+}
+
+absl::Status Child::Signal(int signal) {
+  if (exited() || pid_ == 0) return absl::OkStatus();
+  // A pidfd cannot hit a stranger that got the pid after another reaped it.
+  if (pidfd_ &&
+      syscall(kPidfdSendSignalCall, pidfd_->get(), signal, nullptr, 0) == 0) {
+    return absl::OkStatus();
+  }
+  if ((pidfd_ && errno == ESRCH) || kill(pid_, signal) == 0 || errno == ESRCH) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  // The lifeline kills with the rights that the child had at its start.
+  if (signal == SIGKILL) lifeline_ = {};
+  return ErrnoError(error, absl::StrCat("signal process ", pid_));
+}
+
+void Child::RequestStop(absl::Duration grace) {
+  if (exited()) return;
+  if (grace <= absl::ZeroDuration()) return Signal(SIGKILL).IgnoreError();
+  Signal(SIGTERM).IgnoreError();
+  // A stopped process would never see it.
+  Signal(SIGCONT).IgnoreError();
+  if (const Deadline when = DeadlineAfter(grace); when < kill_timer_.when()) {
+    kill_timer_.Set(when, [this] { Signal(SIGKILL).IgnoreError(); });
+  }
+}
+
+void Child::Abort(absl::Status cause) {
+  abort_cause_.Update(std::move(cause));
+  Signal(SIGKILL).IgnoreError();
+}
+
+void Child::OnFrame(Frame& frame) {
+  if (frame.type == FrameType::kResult) {
+    result_.Set(std::move(frame.message));
+  } else if (frame.type == FrameType::kError) {
+    result_.Set(ErrorFromMessage(frame.message));
+  } else if (frame.type == FrameType::kCrashText) {
+    if (frame.message.ok() && crash_text_.size() < kMostCrashText) {
+      crash_text_.append(frame.message->body, 0, kMostCrashText);
+    }
+  } else if (frame.type == FrameType::kLingering) {
+    OnLingering(frame.message);
+  } else if (listener_.on_frame) {
+    listener_.on_frame(frame);
+  }
+}
+
+void Child::OnLingering(const absl::StatusOr<Message>& report) {
+  const absl::StatusOr<LingerReport> fields = FromMessage<LingerReport>(report);
+  ExitInfo exit;
+  if (fields.ok()) {
+    std::tie(exit.exit_code, exit.cpu_time, exit.peak_memory_bytes) = *fields;
+  }
+  // Not from here, inside the connection that it closes.
+  linger_timer_.Set(Clock::now(), [this, exit] {
+    // Someone must be there to reap it.
+    Reactor::Get().StartBackgroundThread().IgnoreError();
+    ReportExit(exit);
+  });
+}
+
+void Child::Finish(const ExitInfo& exit) {
+  if (std::exchange(finished_, true)) return;
+  const std::shared_ptr<Child> alive = std::move(self_);
+  // Closing it kills what is left of the child's process group.
+  lifeline_ = {};
+  if (!exited()) connection_.Drain();
+  linger_timer_.Cancel();
+  pidfd_ = nullptr;
+  OnFinish();
+  if (!exited()) ReportExit(exit);
+}
+
+void Child::ReportExit(const ExitInfo& exit) {
+  exit_ = exit;
+  connection_.Close();
+  output_.Finish();
+  error_output_.Finish();
+  kill_timer_.Cancel();
+  if (pid_ != 0) ForgetBuffersOf(pid_);
+  exit_flag_.Set(true);
+  Listener listener = std::exchange(listener_, {});
+  if (listener.on_exit) listener.on_exit();
+}
+
+absl::Status Child::DeathStatus(std::string_view who,
+                                std::string_view when) const {
+  if (!abort_cause_.ok()) return abort_cause_;
+  const ExitInfo exit = exit_.value_or(ExitInfo());
+  return FailureStatus(
+      {.pid = pid_, .exit_code = exit.exit_code, .signal = exit.signal},
+      absl::StrCat(who, " ", pid_, " ", DescribeExit(exit), when,
+                   PrintableLines(crash_text_)));
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,31 @@
+// Children that this process makes and reaps itself.
+
+#ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_DIRECT_CHILD_H_
+#define TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_DIRECT_CHILD_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tine/launcher/process/internal/parent/child.h"
+
+namespace tine::internal {
+
+// Lets go of `lock` for the fork itself, which runs users' atfork handlers.
+absl::StatusOr<std::shared_ptr<Child>> ForkDirectly(Reactor::Lock& lock,
+                                                    const LaunchPlan& plan,
+                                                    const Message& call);
+
+absl::StatusOr<std::shared_ptr<Child>> Spawn(const LaunchPlan& plan,
+                                             const Message& call);
+
+absl::StatusOr<std::shared_ptr<Child>> StartCommand(
+    const LaunchPlan& plan, std::vector<std::string> arguments);
+
+// Whether Spawn can work: an error that says so if Init has not been called.
+absl::Status CheckInitWasCalled();
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_DIRECT_CHILD_H_

@@ -1,0 +1,35 @@
+// Executing a program in a new process, without copying this one's page tables.
+
+#ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_EXEC_H_
+#define TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_EXEC_H_
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tine/core/os/internal/descriptor.h"
+#include "tine/launcher/process/internal/surroundings/surroundings.h"
+
+namespace tine::internal {
+
+struct Program {
+  // Tried in turn, as a shell tries the folders of PATH.
+  std::vector<std::string> paths;
+  std::vector<std::string> arguments;
+  std::string environment;
+  // Stays open under its own number, if it is not -1.
+  int kept_fd = -1;
+  std::vector<int> ignored_signals = {};
+};
+
+// Returns once the program runs, tied to `lifeline`, with default signal
+// handling and no descriptor but its streams and those that were asked for. If
+// it cannot be executed, nothing is left of the attempt.
+absl::StatusOr<pid_t> Execute(Program program, const Surroundings& surroundings,
+                              const DescriptorPair& lifeline);
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_EXEC_H_

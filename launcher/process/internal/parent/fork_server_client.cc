@@ -1,0 +1,153 @@
+#include "tine/launcher/process/internal/parent/fork_server_client.h"
+
+#include <csignal>
+
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/process/internal/child/fork_server_main.h"
+#include "tine/launcher/process/internal/parent/direct_child.h"
+#include "tine/launcher/process/internal/parent/served_child.h"
+#include "tine/launcher/process/internal/parent/start.h"
+#include "tine/serialization/internal/typed_message.h"
+
+namespace tine::internal {
+namespace {
+
+struct DefaultServer {
+  std::shared_ptr<ForkServerClient> client;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<ForkServerClient>> ForkServerClient::Default() {
+  std::shared_ptr<ForkServerClient>& client =
+      PerProcess<DefaultServer>().client;
+  if (client == nullptr) {
+    // Null streams, since the plan lasts and would hold copies of the real
+    // ones.
+    const Context context{.start_method = StartMethod::kSpawn,
+                          .process = {.standard_input = Stdio::Null(),
+                                      .standard_output = Stdio::Null(),
+                                      .standard_error = Stdio::Null(),
+                                      .name = "tine-forkserver"}};
+    TINE_ASSIGN_OR_RETURN(LaunchPlan plan, MakePlan(context));
+    plan.surroundings.descriptors.clear();
+    plan.surroundings.directory = nullptr;
+    // The program may have dropped root by the time of a restart.
+    plan.surroundings.identity.clear();
+    client = std::make_shared<ForkServerClient>(std::move(plan), std::nullopt);
+  }
+  TINE_RETURN_IF_ERROR(client->EnsureRunning());
+  return client;
+}
+
+absl::StatusOr<Message> ForkServerClient::MainCall() const {
+  return EncodeCall(MakeCall(&ServeForks, WriterOf(preload_.has_value())),
+                    Destination::kOneReader);
+}
+
+absl::Status ForkServerClient::Start(Reactor::Lock& lock) {
+  TINE_ASSIGN_OR_RETURN(const Message call, MainCall());
+  TINE_RETURN_IF_ERROR(Adopt(StartChild(lock, plan_, call)));
+  if (plan_.method == StartMethod::kFork) {
+    plan_.surroundings = {};
+    preload_.reset();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ForkServerClient::EnsureRunning() {
+  if (running()) return absl::OkStatus();
+  if (gone_for_good()) {
+    return WithContext(death_,
+                       "The template process cannot be forked again, since "
+                       "this process may have started threads or CUDA; one "
+                       "made by spawn or forkserver can");
+  }
+  TINE_ASSIGN_OR_RETURN(const Message call, MainCall());
+  return Adopt(StartWithoutFork(plan_, call));
+}
+
+absl::Status ForkServerClient::Adopt(
+    absl::StatusOr<std::shared_ptr<Child>> process) {
+  TINE_RETURN_IF_ERROR(process.status());
+  if (preload_) {
+    if (absl::Status sent = (*process)->Send(FrameType::kCall, 0, *preload_);
+        !sent.ok()) {
+      (*process)->RequestStop(absl::ZeroDuration());
+      return sent;
+    }
+  }
+  process_ = *std::move(process);
+  process_->set_listener(
+      {.on_frame = [this](Frame& frame) { OnFrame(frame); },
+       .on_exit = [self = shared_from_this()] { self->OnExit(); }});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> ForkServerClient::RequestFork(
+    ServedChild& child, const ForkRequest& request) {
+  TINE_RETURN_IF_ERROR(EnsureRunning());
+  TINE_ASSIGN_OR_RETURN(const Message message, ToMessage(request));
+  const uint64_t id = next_id_++;
+  TINE_RETURN_IF_ERROR(process_->Send(FrameType::kForkRequest, id, message));
+  children_[id] = &child;
+  return id;
+}
+
+void ForkServerClient::Forget(uint64_t id) {
+  children_.erase(id);
+  if (released_) Release();
+}
+
+bool ForkServerClient::Release() {
+  released_ = true;
+  if (!children_.empty()) return false;
+  if (running()) process_->RequestStop(absl::ZeroDuration());
+  return true;
+}
+
+void ForkServerClient::OnFrame(Frame& frame) {
+  if (frame.type == FrameType::kReady) {
+    ready_ = true;
+    return;
+  }
+  const auto child = children_.extract(frame.id);
+  if (!child) return;
+  if (frame.type == FrameType::kForkRefused) {
+    return child.mapped()->OnRefused(ErrorFromMessage(frame.message));
+  }
+  const absl::StatusOr<ExitReport> report =
+      FromMessage<ExitReport>(frame.message);
+  child.mapped()->OnExitReport(
+      report.ok()
+          ? std::apply([](auto... all) { return ExitInfo{all...}; }, *report)
+          : ExitInfo());
+}
+
+void ForkServerClient::OnExit() {
+  const std::shared_ptr<Child> process = std::exchange(process_, nullptr);
+  ready_ = false;
+  // An error that it returned, unlike a kill, would only happen again.
+  const bool refused = process->result().has_value();
+  death_ = refused ? process->result().Take().status()
+                   : process->DeathStatus("The forkserver, process", "");
+  if (death_.ok()) death_ = absl::DataLossError("The forkserver misbehaved");
+  const absl::Status cause = death_;
+  for (const auto& [id, child] : std::exchange(children_, {})) {
+    child->OnServerLost(cause, refused);
+  }
+}
+
+ForkServerLease::~ForkServerLease() {
+  if (!server_) return;
+  Reactor::Lock lock = Reactor::Acquire();
+  if (server_->Release()) {
+    Reactor::Get().RunUntil(lock, [&] { return !server_->running(); }, kNever);
+  } else {
+    // Someone must be there to reap it when its last child has ended.
+    Reactor::Get().StartBackgroundThread().IgnoreError();
+  }
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,99 @@
+#include "tine/launcher/process/internal/parent/start.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/process/internal/parent/direct_child.h"
+#include "tine/launcher/process/internal/parent/fork_server_client.h"
+#include "tine/launcher/process/internal/parent/served_child.h"
+
+namespace tine::internal {
+namespace {
+
+std::optional<size_t> CaptureLimit(const Stdio& stdio) {
+  if (stdio.kind != Stdio::Kind::kCapture) return std::nullopt;
+  return stdio.limit;
+}
+
+absl::Status CheckMethod(StartMethod method) {
+  if (method == StartMethod::kFork) return absl::OkStatus();
+  if (method == StartMethod::kSpawn || method == StartMethod::kForkServer) {
+    return CheckInitWasCalled();
+  }
+  const char* name = std::getenv("TINE_START_METHOD");
+  return absl::InvalidArgumentError(
+      absl::StrCat("The start method must be fork, spawn or forkserver, but "
+                   "TINE_START_METHOD is \"",
+                   Printable(name ? name : ""), "\""));
+}
+
+}  // namespace
+
+absl::Status CheckForkSuits(const LaunchPlan& plan, const Message& call) {
+  if (plan.uses_cuda) return CheckForkKeepsCuda("uses CUDA");
+  const auto is_on_gpu = [](const Attachment& attachment) {
+    return attachment.handle && attachment.handle->kind == HandleKind::kCuda;
+  };
+  if (std::ranges::none_of(call.attachments, is_on_gpu)) {
+    return absl::OkStatus();
+  }
+  return CheckForkKeepsCuda("is given a GPU tensor");
+}
+
+absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
+                                    PlanOptions options) {
+  TINE_RETURN_IF_ERROR(CheckMethod(context.start_method));
+  LaunchPlan plan{
+      .method = context.start_method,
+      .capture_output = CaptureLimit(context.process.standard_output),
+      .capture_error = CaptureLimit(context.process.standard_error),
+      .uses_cuda = context.process.uses_cuda};
+  if (context.fork_server && plan.method == StartMethod::kForkServer) {
+    TINE_ASSIGN_OR_RETURN(plan.server, context.fork_server->server());
+  }
+  TINE_ASSIGN_OR_RETURN(plan.surroundings,
+                        GatherSurroundings(context.process, options.inherited,
+                                           options.default_threads));
+  return plan;
+}
+
+absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
+                                                  const LaunchPlan& plan,
+                                                  const Message& call) {
+  if (plan.method != StartMethod::kFork) return StartWithoutFork(plan, call);
+  TINE_RETURN_IF_ERROR(CheckForkSuits(plan, call));
+  return ForkDirectly(lock, plan, call);
+}
+
+absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
+                                                        const Message& call) {
+  if (plan.method == StartMethod::kSpawn) return Spawn(plan, call);
+  std::shared_ptr<ForkServerClient> server = plan.server;
+  if (server == nullptr) {
+    TINE_ASSIGN_OR_RETURN(server, ForkServerClient::Default());
+  }
+  auto child = std::make_shared<ServedChild>();
+  TINE_RETURN_IF_ERROR(child->Start(std::move(server), plan, call));
+  return child;
+}
+
+absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
+    LaunchPlan plan, std::optional<Message> preload) {
+  if (plan.method == StartMethod::kFork && preload) {
+    TINE_RETURN_IF_ERROR(CheckForkSuits(plan, *preload));
+  }
+  const auto server =
+      std::make_shared<ForkServerClient>(std::move(plan), std::move(preload));
+  Reactor::Lock lock = Reactor::Acquire();
+  TINE_RETURN_IF_ERROR(server->Start(lock));
+  Reactor::Get().RunUntil(
+      lock, [&] { return server->ready() || !server->running(); }, kNever);
+  if (!server->ready()) return server->death();
+  return std::make_shared<ForkServerLease>(server);
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,74 @@
+// What a child is given besides its function: the parent's surroundings at the
+// moment of launch, changed as the options say.
+
+#ifndef TINE_LAUNCHER_PROCESS_INTERNAL_SURROUNDINGS_SURROUNDINGS_H_
+#define TINE_LAUNCHER_PROCESS_INTERNAL_SURROUNDINGS_SURROUNDINGS_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tine/core/os/internal/descriptor.h"
+#include "tine/launcher/process/context.h"
+
+namespace tine::internal {
+
+// What is absent or empty is left as the child has it.
+struct Surroundings {
+  struct Limit {
+    int resource = 0;
+    uint64_t soft = 0;
+    uint64_t hard = 0;
+    // Whether the user asked for it, so that failing to set it is an error.
+    bool required = false;
+    static constexpr auto kTineFields = std::tuple(
+        &Limit::resource, &Limit::soft, &Limit::hard, &Limit::required);
+  };
+
+  // Each "NAME=value" ends in a zero byte.
+  std::optional<std::string> environment;
+  DescriptorPtr directory;
+  std::optional<int> umask;
+  // The number that each is to have. A null one is a copy of standard output.
+  std::vector<std::pair<int, DescriptorPtr>> descriptors;
+  std::vector<Limit> limits;
+  std::vector<int> cpus;
+  bool cpus_required = false;
+  int priority = 0;
+  bool priority_required = false;
+  std::string name;
+  uint64_t idle_memory_limit = 0;
+  // The three user ids, the three group ids, then the other groups.
+  std::vector<uint32_t> identity;
+
+  static constexpr auto kTineFields =
+      std::tuple(&Surroundings::environment, &Surroundings::directory,
+                 &Surroundings::umask, &Surroundings::descriptors,
+                 &Surroundings::limits, &Surroundings::cpus,
+                 &Surroundings::cpus_required, &Surroundings::priority,
+                 &Surroundings::priority_required, &Surroundings::name,
+                 &Surroundings::idle_memory_limit, &Surroundings::identity);
+};
+
+// With `inherited`, leaves out what a child made at once by fork gets anyway.
+// `default_threads` applies if neither the options nor the environment give a
+// count. Captured streams are left to the caller.
+absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
+                                                bool inherited,
+                                                int default_threads);
+
+// This process's identity, in the form above.
+std::vector<uint32_t> CurrentIdentity();
+
+// Pointers into `environment`, then a null one.
+std::vector<char*> EnvironmentPointers(std::string& environment);
+
+}  // namespace tine::internal
+
+#endif  // TINE_LAUNCHER_PROCESS_INTERNAL_SURROUNDINGS_SURROUNDINGS_H_

@@ -1,6 +1,7 @@
 workspace(name = "tine")
 
 # This file is for tools/bazel. Other projects call tine_deps() or use MODULE.bazel.
+load("//tools:arrow.bzl", "arrow_repository")
 load("//tools:libtorch.bzl", "libtorch_repository")
 load("//tools/cuda:toolkit.bzl", "cuda_toolkit")
 load("//tools/prebuilt:repositories.bzl", "prebuilt_repositories")
@@ -11,5 +12,10 @@ cuda_toolkit(name = "tine_cuda")
 
 libtorch_repository(
     name = "libtorch",
+    install = True,
+)
+
+arrow_repository(
+    name = "arrow",
     install = True,
 )

@@ -2,6 +2,7 @@
 
 load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
+load("//tools:arrow.bzl", "arrow_repository")
 load("//tools:libtorch.bzl", "libtorch_repository")
 load("//tools/blis:installed.bzl", "installed_blis")
 load("//tools/cuda:toolkit.bzl", "cuda_toolkit")
@@ -19,6 +20,7 @@ def tine_deps():
     maybe(cuda_toolkit, name = "tine_cuda")
     maybe(installed_blis, name = "blis")
     maybe(libtorch_repository, name = "libtorch")
+    maybe(arrow_repository, name = "arrow")
     maybe(
         http_archive,
         name = "abseil-cpp",

@@ -26,7 +26,6 @@ _FINDING_START = re.compile(
 _CHATTER = re.compile(
     r"^(\d+ (warning|error).* generated.*|Error while processing .*)\n", re.M
 )
-_NEEDS_LIBTORCH = re.compile(r"'(torch|ATen|c10)/\S+' file not found")
 _NEEDS_CUDA = re.compile(r"'(cuda|cublas)\w*\.h' file not found")
 
 
@@ -116,8 +115,10 @@ def _findings(command: list[str], inputs: set[Path] | None) -> str:
 
 
 def _missing_dependency(file: str, findings: str) -> str | None:
-    if not _database().libtorch and _NEEDS_LIBTORCH.search(findings):
-        return "libtorch, which `tools/environment torch` installs"
+    for library in _database().absent_libraries:
+        if re.search(rf"'{library.headers}\S+' file not found", findings):
+            command = f"tools/environment {library.environment}"
+            return f"{library.title}, which `{command}` installs"
     if not _database().cuda and (file.endswith(".cu") or _NEEDS_CUDA.search(findings)):
         return "the CUDA Toolkit"
     return None

@@ -8,6 +8,7 @@ serve headers too, and nothing but generated headers need be built.
 import json
 import re
 import sys
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,6 +19,26 @@ SUFFIXES = (".cc", ".h", ".cu")
 
 _BAZEL = ROOT / "tools/bazel"
 _ENVIRONMENT = ROOT / "tools/environment"
+
+
+@dataclass(frozen=True)
+class OptionalLibrary:
+    title: str
+    environment: str
+    # A regular expression for the start of its headers' names.
+    headers: str
+    folders: tuple[str, ...] = ("include",)
+
+
+_OPTIONAL_LIBRARIES = (
+    OptionalLibrary("Apache Arrow", "arrow", "(arrow|parquet)/"),
+    OptionalLibrary(
+        "libtorch",
+        "torch",
+        "(torch|ATen|c10)/",
+        ("include", "include/torch/csrc/api/include"),
+    ),
+)
 
 
 def is_test(file: str) -> bool:
@@ -101,10 +122,12 @@ class Database:
         # Paths that differ between two copies of the same tree.
         self.local_paths = [str(base), str(ROOT)]
 
-        self.libtorch = _if_installed("torch")
-        if self.libtorch:
-            for folder in ("include", "include/torch/csrc/api/include"):
-                self._includes.append(f"-idirafter{self.libtorch}/{folder}")
+        self.absent_libraries: list[OptionalLibrary] = []
+        for library in _OPTIONAL_LIBRARIES:
+            if prefix := _if_installed(library.environment):
+                self._includes += (f"-idirafter{prefix}/{f}" for f in library.folders)
+            else:
+                self.absent_libraries.append(library)
         toolkit = base / "external/tine_cuda/defs.bzl"
         found = re.search(
             'CUDA_ROOT = "(.*)"', toolkit.read_text() if toolkit.exists() else ""

@@ -27,6 +27,7 @@ _ABSEIL_EXCEPTIONS = {
 }
 _OTHER_LIBRARIES = {
     "ATen/": "//:libtorch",
+    "arrow/": "//:libarrow",
     "blis/": "@blis//:blis",
     "c10/": "//:libtorch",
     "capnp/": "@capnp-cpp//src/capnp:capnp",
@@ -38,6 +39,7 @@ _OTHER_LIBRARIES = {
     "jpeglib.h": "@libjpeg_turbo//:jpeg",
     "kj/": "@capnp-cpp//src/kj:kj",
     "nlohmann/": "@nlohmann_json//:json",
+    "parquet/": "//:libarrow",
     "png.h": "@libpng//:libpng",
     "torch/": "//:libtorch",
     "xxhash.h": "@xxhash//:xxhash",

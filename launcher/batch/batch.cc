@@ -1,133 +1,106 @@
 #include "tine/launcher/batch/batch.h"
 
-#include <chrono>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
-#include <system_error>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/batch/internal/io/files.h"
 #include "tine/launcher/batch/internal/io/inputs.h"
 #include "tine/launcher/batch/internal/io/output.h"
 #include "tine/launcher/batch/internal/protocol.h"
 #include "tine/launcher/batch/internal/record/identity.h"
+#include "tine/launcher/batch/internal/record/job_options.h"
 #include "tine/launcher/batch/internal/record/locks.h"
 #include "tine/launcher/batch/internal/record/record.h"
 #include "tine/launcher/batch/internal/run/dispatcher.h"
-#include "tine/launcher/batch/internal/run/progress.h"
+#include "tine/launcher/batch/internal/run/job_monitor.h"
 
 namespace tine::internal::batch {
 namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status CheckOptions(const BatchOptions& options) {
-  const auto refuse = [](const auto&... text) {
-    return absl::InvalidArgumentError(absl::StrCat(text...));
-  };
-  if (options.inputs.empty() && options.input_tensors.empty()) {
-    return refuse("No inputs are named. Give `inputs`, a folder or a file");
-  }
-  if (!options.inputs.empty() && !options.input_tensors.empty()) {
-    return refuse("Give `inputs` or `input_tensors`, not both");
-  }
-  if (options.output.empty()) {
-    return refuse("No output is named. Give `output`, where the results go");
-  }
-  if (options.model_files.empty() && options.model_tensors.empty() &&
-      options.settings.empty()) {
-    return refuse(
-        "Give `model_files`, `model_tensors` or `settings`, so that the job "
-        "can tell its results from another model's");
-  }
-  if (options.batch_size < 1) {
-    return refuse("`batch_size` is ", options.batch_size, ". Give 1 or more");
-  }
-  if (options.pool.workers < 0 || options.pool.workers > kMaxWorkers) {
-    return refuse("`workers` is ", options.pool.workers, ". Give 1 to ",
-                  kMaxWorkers, ", or 0 for one on each CPU");
-  }
-  if (options.shard && (options.shard->index < 0 ||
-                        options.shard->index >= options.shard->count)) {
-    return refuse("`shard` is ", AbslUnparseFlag(*options.shard),
-                  ". Give an index from 0 to one below the count");
-  }
-  return absl::OkStatus();
-}
-
-// Canonical as far as it exists, with no slash at the end.
-absl::StatusOr<fs::path> Resolve(const fs::path& given) {
-  std::error_code error;
-  fs::path path = fs::absolute(given, error);
-  if (!error) path = fs::weakly_canonical(path, error);
-  if (error) return ErrnoError(error.value(), "use the output " + Shown(given));
-  return path.has_filename() ? path : path.parent_path();
-}
-
-// One run of one shard, once its record is open.
-class Run {
+// The inputs of one shard that have no result yet. The dispatcher's item number
+// is a position in `pending_`.
+class PendingInputs final : public Work<BatchReply> {
  public:
-  Run(const BatchOptions& options, const Inputs& inputs, const Output& output,
-      Record& record, Shard shard)
-      : options_(options),
+  PendingInputs(const BatchFunction& process, const Inputs& inputs,
+                const Output& output, Record& record, JobMonitor& monitor)
+      : process_(process),
         inputs_(inputs),
         output_(output),
         record_(record),
-        report_{.shard = shard},
-        progress_(options.show_progress, CountInputs()) {}
+        monitor_(monitor) {}
 
-  absl::StatusOr<BatchReport> Do(const Context& context,
-                                 const BatchFunction& process,
-                                 const Call& setup) {
-    TINE_ASSIGN_OR_RETURN(const std::vector<size_t> pending, FindPending());
-    if (pending.empty()) return report_;
-    TINE_RETURN_IF_ERROR(RunBatches(
-        context, options_, process, setup,
-        {.indices = pending,
-         .describe = [this](size_t index) { return Describe(index); },
-         .finish =
-             [this](size_t index, ItemReply reply) {
-               return Finish(index, std::move(reply));
-             },
-         .tick = [this] { return Tick(); },
-         .tick_interval = ProgressBar::kInterval}));
-    return report_;
-  }
-
- private:
-  bool IsOurs(size_t index) const {
-    return IsInShard(inputs_.names[index], report_.shard);
-  }
-
-  int64_t CountInputs() const {
-    int64_t count = 0;
-    for (size_t i = 0; i < inputs_.size(); ++i) count += IsOurs(i) ? 1 : 0;
-    return count;
-  }
-
-  absl::StatusOr<std::vector<size_t>> FindPending() {
-    std::vector<size_t> pending;
+  // Finds the pending inputs, and counts the shard's others as done or failed.
+  absl::Status Select(Shard shard) {
+    int64_t total = 0;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (!IsOurs(i)) continue;
+      if (!IsInShard(inputs_.names[i], shard)) continue;
+      ++total;
       if (inputs_.refused.contains(i)) {
-        TINE_RETURN_IF_ERROR(Finish(i, {.status = inputs_.refused.at(i)}));
+        TINE_RETURN_IF_ERROR(Fail(i, inputs_.refused.at(i)));
       } else if (record_.IsDone(i)) {
-        ++report_.already_done;
+        monitor_.AddAlreadyDone(1);
       } else {
-        pending.push_back(i);
+        pending_.push_back(i);
       }
     }
-    return pending;
+    monitor_.SetTotal(total);
+    return absl::OkStatus();
   }
 
+  std::optional<int64_t> ItemCount() const override {
+    return std::ssize(pending_);
+  }
+
+  absl::StatusOr<ItemRange> Next(int64_t max_items) override {
+    const int64_t begin = next_;
+    next_ = std::min<int64_t>(begin + max_items, std::ssize(pending_));
+    return ItemRange{begin, next_};
+  }
+
+  absl::Status BuildCall(ItemRange items,
+                         absl::FunctionRef<void(const Call&)> submit) override {
+    BatchRequest request{.takes_tensors = process_.takes_tensors};
+    for (int64_t item = items.begin; item < items.end; ++item) {
+      request.items.push_back(Describe(pending_[item]));
+    }
+    submit({process_.thunk, process_.function, WriterOf(request)});
+    return absl::OkStatus();
+  }
+
+  absl::Status OnReply(ItemRange items, BatchReply replies) override {
+    for (int64_t item = items.begin; item < items.end; ++item) {
+      ItemReply& reply = replies.at(item - items.begin);
+      if (reply.stops_job) return reply.status;
+      if (!reply.status.ok()) {
+        TINE_RETURN_IF_ERROR(OnFailure(item, reply.status));
+        continue;
+      }
+      TINE_RETURN_IF_ERROR(record_.AddResult(pending_[item],
+                                             std::move(reply.input_fingerprint),
+                                             std::move(reply.result)));
+      monitor_.AddSucceeded(1);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OnFailure(int64_t item, const absl::Status& error) override {
+    return Fail(pending_[item], error);
+  }
+
+  absl::Status Flush() override { return record_.Flush(); }
+
+ private:
   BatchItem Describe(size_t index) const {
     BatchItem item{.output_path = output_.FileOf(index)};
     if (inputs_.are_files()) {
@@ -138,42 +111,43 @@ class Run {
     return item;
   }
 
-  absl::Status Finish(size_t index, ItemReply reply) {
-    if (reply.stops_job) return reply.status;
-    if (reply.status.ok()) {
-      ++report_.succeeded;
-      return record_.AddResult(index, std::move(reply.input_mark),
-                               std::move(reply.result));
-    }
-    ++report_.failed;
-    progress_.Erase();
-    const std::string& name = inputs_.names[index];
-    if (options_.on_failure) {
-      options_.on_failure(name, reply.status);
-    } else {
-      const std::string line = Printable(
-          absl::StrCat("Failed: ", name, ": ", reply.status.message()));
-      std::fputs((line + "\n").c_str(), stderr);
-    }
+  absl::Status Fail(size_t index, const absl::Status& error) {
+    monitor_.AddFailure(inputs_.names[index], error);
     return record_.AddFailure(index);
   }
 
-  absl::Status Tick() {
-    report_.elapsed =
-        absl::FromChrono(std::chrono::steady_clock::now() - start_);
-    progress_.Update(report_);
-    return record_.Flush();
-  }
-
-  const BatchOptions& options_;
+  const BatchFunction& process_;
   const Inputs& inputs_;
   const Output& output_;
   Record& record_;
-  BatchReport report_;
-  ProgressBar progress_;
-  std::chrono::steady_clock::time_point start_ =
-      std::chrono::steady_clock::now();
+  JobMonitor& monitor_;
+  std::vector<size_t> pending_;  // Indices of inputs.
+  int64_t next_ = 0;
 };
+
+absl::Status RunShard(const Context& context, const BatchOptions& options,
+                      const BatchFunction& process, const Call& setup,
+                      Shard shard, JobMonitor& monitor) {
+  TINE_ASSIGN_OR_RETURN(const fs::path path, ResolveOutput(options.output));
+  TINE_ASSIGN_OR_RETURN(Inputs inputs, ListInputs(options, path));
+  if (!inputs.are_files() && !process.takes_tensors) {
+    return absl::InvalidArgumentError(
+        "The inputs are tensors, but this job reads files. Name a folder");
+  }
+  TINE_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output,
+                        process.gives_tensors ? MakeFolderOutput(path, inputs)
+                                              : MakeJsonLinesOutput(path));
+  TINE_ASSIGN_OR_RETURN(const std::string job, DescribeJob(options));
+  TINE_ASSIGN_OR_RETURN(Record record,
+                        Record::Open(inputs, *output, shard, job));
+
+  PendingInputs pending(process, inputs, *output, record, monitor);
+  TINE_RETURN_IF_ERROR(pending.Select(shard));
+  TINE_RETURN_IF_ERROR(RunBatches(context, options, setup, pending, monitor));
+  TINE_ASSIGN_OR_RETURN(const bool whole, record.Close());
+  monitor.SetAwaitsOtherShards(!whole);
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -185,28 +159,9 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
   TINE_ASSIGN_OR_RETURN(const Shard shard, options.shard
                                                ? *options.shard
                                                : ShardFromEnvironment());
-  TINE_ASSIGN_OR_RETURN(const fs::path path, Resolve(options.output));
-  TINE_ASSIGN_OR_RETURN(Inputs inputs, ListInputs(options, path));
-  if (!inputs.are_files() && !process.takes_tensors) {
-    return absl::InvalidArgumentError(
-        "The inputs are tensors, but this job reads files. Name a folder");
-  }
-  TINE_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output,
-                        process.gives_tensors ? MakeFolderOutput(path, inputs)
-                                              : MakeJsonLinesOutput(path));
-  TINE_ASSIGN_OR_RETURN(const std::string job, DescribeJob(options));
-  absl::StatusOr<Record> record = Record::Open(inputs, *output, shard, job);
-  TINE_RETURN_IF_ERROR(record.status());
-
-  absl::StatusOr<BatchReport> report =
-      Run(options, inputs, *output, *record, shard).Do(context, process, setup);
-  if (!report.ok()) {
-    record->Flush().IgnoreError();
-    return report;
-  }
-  TINE_ASSIGN_OR_RETURN(const bool whole, std::move(*record).Close());
-  report->awaits_other_shards = !whole;
-  return report;
+  JobMonitor monitor(options, shard);
+  return monitor.Finish(
+      RunShard(context, options, process, setup, shard, monitor));
 }
 
 }  // namespace tine::internal::batch

@@ -56,6 +56,7 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 //     that no batch job wrote.
 //   kUnavailable: another run is writing the same part of the output.
 //   kResourceExhausted: the disk is full.
+//   kAborted: `max_failures` or `max_initial_failures` was reached.
 //   Whatever `setup` failed with.
 template <typename Process, typename Setup>
 absl::StatusOr<BatchReport> RunBatchJob(const Context& context,

@@ -20,6 +20,20 @@
 
 namespace tine {
 
+// How far a running job has come.
+struct BatchProgress {
+  int64_t succeeded = 0;
+  int64_t failed = 0;
+  int64_t already_done = 0;  // By earlier runs.
+  // All of the shard's inputs. While a table is still being read, this is an
+  // estimate, or absent.
+  std::optional<int64_t> total = std::nullopt;
+  absl::Duration elapsed = absl::ZeroDuration();
+  // Inputs that succeeded or failed, for each second of `elapsed`.
+  double per_second = 0;
+  std::optional<absl::Duration> time_left = std::nullopt;
+};
+
 struct BatchOptions {
   // A folder, which is searched with its subfolders; one such file; or a
   // safetensors file, each of whose tensors is an input.
@@ -51,9 +65,31 @@ struct BatchOptions {
   // Draws a bar on standard error, if that is a terminal.
   bool show_progress = true;
   // Called on the caller's thread for each input that fails. If null, a line
-  // goes to standard error.
+  // goes to standard error; an error that repeats is printed five times, and
+  // then counted.
   std::function<void(std::string_view name, const absl::Status& error)>
       on_failure = nullptr;
+
+  // Called on the caller's thread about five times a second while the job
+  // runs, and once with the final counts.
+  std::function<void(const BatchProgress& progress)> on_progress = nullptr;
+  // Tells standard error of crashed workers, a reduced batch size and skipped
+  // files. With `show_progress` and no terminal, also prints a plain line of
+  // progress now and then.
+  bool print_log = false;
+  // The job stops with kAborted once this many inputs have failed in this run.
+  // 0 means never.
+  int64_t max_failures = 0;
+  // The job stops with kAborted if its first inputs, this many, all fail and no
+  // earlier run has a result. 0 means never. If absent, it is 100 for
+  // RunTableJob and never for RunBatchJob.
+  std::optional<int64_t> max_initial_failures = std::nullopt;
+
+  // Only for RunTableJob: a column that is copied to the output as it was
+  // written, and the columns that the function needs. If `columns` is empty,
+  // the function gets all.
+  std::string id_column = {};
+  std::vector<std::string> columns = {};
 };
 
 struct BatchReport {
@@ -66,6 +102,16 @@ struct BatchReport {
   bool awaits_other_shards = false;
   // From the workers' launch to the last result.
   absl::Duration elapsed = absl::ZeroDuration();
+  // Workers that died, and calls that ran past `pool.task_timeout`. Their
+  // inputs were run again, so there may be some even though no input failed.
+  int64_t crashed_workers = 0;
+  int64_t timed_out_calls = 0;
+  // The batch size that the job went on with because larger batches kept
+  // failing, or 0 if it kept its size.
+  int reduced_batch_size = 0;
+  // How many files in the inputs' folder are not inputs, by their extension in
+  // lower case, such as ".txt"; "" stands for none. Hidden files do not count.
+  std::map<std::string, int64_t> skipped_files = {};
 };
 
 }  // namespace tine

@@ -21,17 +21,20 @@
 
 namespace tine::internal {
 
-// Only the vector that the function takes is filled.
+// A batch in both forms that a user's function may take. Only the vector that
+// the function takes is filled.
 using BatchArguments =
     std::tuple<std::vector<Tensor>, std::vector<std::filesystem::path>>;
+// One input's result: a tensor, or JSON.
 using BatchValue = std::variant<Tensor, std::string>;
 using BatchValues = absl::StatusOr<std::vector<absl::StatusOr<BatchValue>>>;
 
+// A user's batch function, with its types erased.
 struct BatchFunction {
   Thunk thunk = nullptr;
   uintptr_t function = 0;
-  bool takes_tensors = false;
-  bool gives_tensors = false;
+  bool takes_tensors = false;  // Otherwise it takes paths.
+  bool gives_tensors = false;  // Otherwise it gives JSON.
 };
 
 // In a worker: reads a batch, runs `process` on it, and stores the results.
@@ -56,6 +59,7 @@ template <typename T, typename Results>
 inline constexpr bool kIsVectorOf =
     OneOf<Results, std::vector<T>, std::vector<absl::StatusOr<T>>>;
 
+// `State` is what the setup function returns, which may be void.
 template <typename State, typename Function>
 BatchFunction MakeBatchFunction(Function function) {
   using Sig = SignatureOf<Function>;

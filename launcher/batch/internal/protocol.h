@@ -14,8 +14,9 @@
 
 namespace tine::internal::batch {
 
+// One input of a batch.
 struct BatchItem {
-  // The input is one of these two.
+  // The input is the file at `path`, unless there is a `tensor`.
   std::string path = {};
   std::optional<Tensor> tensor = std::nullopt;
   std::string output_path = {};  // Empty if the result is sent back.
@@ -26,26 +27,27 @@ struct BatchItem {
 
 struct BatchRequest {
   std::vector<BatchItem> items = {};
-  bool takes_tensors = false;
+  bool takes_tensors = false;  // As in BatchFunction.
 
   static constexpr auto kTineFields =
       std::tuple(&BatchRequest::items, &BatchRequest::takes_tensors);
 };
 
+// What became of one input.
 struct ItemReply {
   absl::Status status = {};
-  // The error is the disk's, and the other inputs would meet it too.
+  // Whether `status` is about the disk, so that other inputs would fail too.
   bool stops_job = false;
-  // As in LogEntry.
-  std::string input_mark = {};
+  // These two go into the input's LogEntry.
+  std::string input_fingerprint = {};
   std::string result = {};
 
   static constexpr auto kTineFields =
       std::tuple(&ItemReply::status, &ItemReply::stops_job,
-                 &ItemReply::input_mark, &ItemReply::result);
+                 &ItemReply::input_fingerprint, &ItemReply::result);
 };
 
-// One for each item.
+// A reply for each item of the request, in order.
 using BatchReply = std::vector<ItemReply>;
 
 }  // namespace tine::internal::batch

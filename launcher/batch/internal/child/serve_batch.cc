@@ -20,18 +20,20 @@
 namespace tine::internal::batch {
 namespace {
 
-// The mark comes first, so an input that changes meanwhile is done again.
+// Takes the fingerprint before it reads the input, so that an input which
+// changes in between is done again by the next run.
 absl::Status Read(const BatchItem& item, bool takes_tensors, ItemReply& reply,
                   BatchArguments& arguments) {
   auto& [tensors, paths] = arguments;
   if (item.tensor) {
-    TINE_ASSIGN_OR_RETURN(reply.input_mark, DigestOfTensor(*item.tensor));
+    TINE_ASSIGN_OR_RETURN(reply.input_fingerprint,
+                          DigestOfTensor(*item.tensor));
     // As from a file: the function may write to it, and no one else sees that.
     TINE_ASSIGN_OR_RETURN(Tensor copy, item.tensor->Clone());
     tensors.push_back(std::move(copy));
     return absl::OkStatus();
   }
-  TINE_ASSIGN_OR_RETURN(reply.input_mark, MarkOfInput(item.path));
+  TINE_ASSIGN_OR_RETURN(reply.input_fingerprint, FingerprintOfInput(item.path));
   if (takes_tensors) {
     TINE_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(item.path));
     tensors.push_back(std::move(tensor));
@@ -58,7 +60,7 @@ absl::Status Store(const BatchItem& item, absl::StatusOr<BatchValue> value,
   const absl::Status written = Write(item.output_path, bytes);
   reply.stops_job = absl::IsResourceExhausted(written);
   TINE_RETURN_IF_ERROR(written);
-  reply.result = MarkOfOutput(item.output_path, bytes);
+  reply.result = FingerprintOfOutput(item.output_path, bytes);
   return absl::OkStatus();
 }
 

@@ -85,7 +85,8 @@ absl::StatusOr<std::string> DigestOfTensors(
   return hasher.Finish();
 }
 
-absl::StatusOr<std::string> MarkOfInput(const std::filesystem::path& path) {
+absl::StatusOr<std::string> FingerprintOfInput(
+    const std::filesystem::path& path) {
   struct stat file{};
   if (stat(path.c_str(), &file) != 0) return FileError("read", path);
   // A file's times are coarse. One this new could change again and keep them,
@@ -96,16 +97,17 @@ absl::StatusOr<std::string> MarkOfInput(const std::filesystem::path& path) {
   return absl::StrCat(digest, ":", settled ? StampOf(file) : "");
 }
 
-std::string MarkOfOutput(const std::filesystem::path& path,
-                         std::string_view bytes) {
+std::string FingerprintOfOutput(const std::filesystem::path& path,
+                                std::string_view bytes) {
   struct stat file{};
   return absl::StrCat(DigestOfBytes(bytes), ":",
                       stat(path.c_str(), &file) == 0 ? StampOf(file) : "");
 }
 
-bool HasMark(const std::filesystem::path& path, std::string_view mark) {
+bool HasFingerprint(const std::filesystem::path& path,
+                    std::string_view fingerprint) {
   const std::pair<std::string_view, std::string_view> parts =
-      absl::StrSplit(mark, ':');
+      absl::StrSplit(fingerprint, ':');
   struct stat file{};
   if (stat(path.c_str(), &file) != 0) return false;
   if (StampOf(file) == parts.second) return true;

@@ -14,13 +14,14 @@
 
 namespace tine::internal::batch {
 
-// `path`, fit for a message.
+// `path` with its control characters escaped, for a message.
 std::string Shown(const std::filesystem::path& path);
 
 // ErrnoError for `errno` and "<verb> <path>".
 absl::Status FileError(std::string_view verb,
                        const std::filesystem::path& path);
 
+// Opens with the flags of open(2). No child inherits the descriptor.
 absl::StatusOr<DescriptorPtr> OpenFile(const std::filesystem::path& path,
                                        int flags);
 
@@ -28,6 +29,7 @@ absl::StatusOr<DescriptorPtr> OpenFile(const std::filesystem::path& path,
 absl::Status ReadPieces(const std::filesystem::path& path,
                         absl::FunctionRef<void(std::string_view)> take);
 
+// Creates a folder and its parents, unless they exist.
 absl::Status MakeFolders(const std::filesystem::path& path);
 
 // Gives `take` each entry of a folder, in no order.

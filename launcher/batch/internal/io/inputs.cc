@@ -10,6 +10,7 @@
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
+#include "tine/launcher/batch/internal/io/log.h"
 #include "tine/serialization/formats/safetensors.h"
 
 namespace tine::internal::batch {
@@ -104,10 +105,10 @@ std::optional<size_t> Inputs::Find(std::string_view name) const {
   return place - names.begin();
 }
 
-bool Inputs::Matches(size_t index, std::string_view mark) const {
-  if (are_files()) return HasMark(folder / names[index], mark);
+bool Inputs::Matches(size_t index, std::string_view fingerprint) const {
+  if (are_files()) return HasFingerprint(folder / names[index], fingerprint);
   const absl::StatusOr<std::string> digest = DigestOfTensor(tensors[index]);
-  return digest.ok() && *digest == mark;
+  return digest.ok() && *digest == fingerprint;
 }
 
 absl::StatusOr<Inputs> ListInputs(const BatchOptions& options,

@@ -1,4 +1,4 @@
-// Finding a job's inputs.
+// Lists the inputs of a job over files or tensors.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_IO_INPUTS_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_IO_INPUTS_H_
@@ -18,28 +18,26 @@
 
 namespace tine::internal::batch {
 
-// The record's name in an output folder, and the file that shows it was begun.
-inline constexpr std::string_view kRecordName = ".tine-batch";
-inline constexpr std::string_view kJobFileName = "job.json";
-
 // The inputs of all shards, in order of name.
 struct Inputs {
   bool are_files() const { return !folder.empty(); }
   size_t size() const { return names.size(); }
 
+  // The index of the input with this name, if there is one.
   std::optional<size_t> Find(std::string_view name) const;
-  // Whether the input's contents are those that `mark` was made from.
-  bool Matches(size_t index, std::string_view mark) const;
+  // Whether the input's contents are those that `fingerprint` was made from.
+  bool Matches(size_t index, std::string_view fingerprint) const;
 
   // A file's name is its path from `folder`, which is canonical.
   std::vector<std::string> names = {};
   std::filesystem::path folder = {};
   std::vector<Tensor> tensors = {};  // One for each name, if there's no folder.
-  // Those that fail without being run, by index.
+  // The errors of the inputs that fail without being run, by index.
   std::map<size_t, absl::Status> refused = {};
 };
 
-// `output` is canonical, and is never listed. Finding nothing is an error.
+// Lists what the options name, leaving out the job's `output`, which is a
+// canonical path. kNotFound if there are no inputs.
 absl::StatusOr<Inputs> ListInputs(const BatchOptions& options,
                                   const std::filesystem::path& output);
 

@@ -25,10 +25,7 @@ class JsonLinesOutput final : public Output {
  public:
   explicit JsonLinesOutput(fs::path path) : path_(std::move(path)) {}
 
-  fs::path record_folder() const override {
-    return path_.parent_path() /
-           absl::StrCat(".", path_.filename().native(), kRecordName);
-  }
+  fs::path record_folder() const override { return RecordFolderBeside(path_); }
   std::string WhatToDelete() const override {
     return absl::StrCat(Shown(path_), " and ", Shown(record_folder()));
   }
@@ -44,13 +41,13 @@ class JsonLinesOutput final : public Output {
 
   bool is_merged() const override { return true; }
 
-  absl::Status Merge(const std::vector<LogPlace>& results,
+  absl::Status Merge(const std::vector<LogLocation>& results,
                      Log& log) const override {
     TINE_ASSIGN_OR_RETURN(AtomicFile file,
                           AtomicFile::Create(path_, {.sync = true}));
-    for (const LogPlace& place : results) {
-      if (place.size == 0) continue;
-      TINE_ASSIGN_OR_RETURN(const LogEntry entry, log.Read(place));
+    for (const LogLocation& location : results) {
+      if (location.size == 0) continue;
+      TINE_ASSIGN_OR_RETURN(const LogEntry entry, log.Read(location));
       TINE_RETURN_IF_ERROR(
           file.Write(absl::StrCat(R"({"input":)", QuoteJson(entry.name),
                                   R"(,"result":)", entry.result, "}\n")));

@@ -1,4 +1,4 @@
-// JSON for one line of a JSON Lines file.
+// Makes the text for one line of a JSON Lines file.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_IO_JSON_TEXT_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_IO_JSON_TEXT_H_
@@ -14,7 +14,7 @@ namespace tine::internal::batch {
 // \udcXX, which is how Python spells such a file name.
 std::string QuoteJson(std::string_view name);
 
-// The same value with no line breaks, or an error if it is not valid JSON.
+// `json` with no line breaks, or kInvalidArgument if it is not valid JSON.
 absl::StatusOr<std::string> OneLineOfJson(std::string json);
 
 }  // namespace tine::internal::batch

@@ -28,9 +28,9 @@ std::string Checksum(std::string_view text) {
 }
 
 std::string Format(const LogEntry& entry) {
-  const std::string text = absl::StrCat(entry.done ? "done" : "failed", "\t",
-                                        absl::CEscape(entry.name), "\t",
-                                        entry.input_mark, "\t", entry.result);
+  const std::string text = absl::StrCat(
+      entry.done ? "done" : "failed", "\t", absl::CEscape(entry.name), "\t",
+      entry.input_fingerprint, "\t", entry.result);
   return absl::StrCat(Checksum(text), "\t", text);
 }
 
@@ -47,11 +47,16 @@ std::optional<LogEntry> Parse(std::string_view line) {
   }
   return LogEntry{.done = fields[1] == "done",
                   .name = std::move(name),
-                  .input_mark = std::string(fields[3]),
+                  .input_fingerprint = std::string(fields[3]),
                   .result = std::string(fields[4])};
 }
 
 }  // namespace
+
+fs::path RecordFolderBeside(const fs::path& file) {
+  return file.parent_path() /
+         absl::StrCat(".", file.filename().native(), kRecordName);
+}
 
 Log::Log(fs::path folder, Shard shard)
     : folder_(std::move(folder)),
@@ -65,7 +70,7 @@ uint32_t Log::PartNumber(const fs::path& path) {
 }
 
 absl::Status Log::Scan(
-    absl::FunctionRef<void(const LogEntry&, LogPlace)> take) {
+    absl::FunctionRef<void(const LogEntry&, LogLocation)> take) {
   TINE_RETURN_IF_ERROR(
       ReadFolder(folder_, [&](const fs::directory_entry& file) {
         if (file.path().extension() == ".log") PartNumber(file.path());
@@ -96,18 +101,18 @@ absl::Status Log::RemoveScanned() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LogEntry> Log::Read(LogPlace place) {
-  const fs::path& path = parts_[place.part];
-  if (!readers_.contains(place.part)) {
+absl::StatusOr<LogEntry> Log::Read(LogLocation location) {
+  const fs::path& path = parts_[location.part];
+  if (!readers_.contains(location.part)) {
     // There may be more shards than descriptors.
     constexpr size_t kMaxOpen = 128;
     if (readers_.size() == kMaxOpen) readers_.erase(readers_.begin());
     TINE_ASSIGN_OR_RETURN(DescriptorPtr file, OpenFile(path, O_RDONLY));
-    readers_[place.part] = std::move(file);
+    readers_[location.part] = std::move(file);
   }
-  std::string line(place.size, '\0');
-  if (pread(readers_[place.part]->get(), line.data(), line.size(),
-            static_cast<off_t>(place.offset)) < 0) {
+  std::string line(location.size, '\0');
+  if (pread(readers_[location.part]->get(), line.data(), line.size(),
+            static_cast<off_t>(location.offset)) < 0) {
     return FileError("read", path);
   }
   if (std::optional<LogEntry> entry = Parse(line)) return *std::move(entry);
@@ -115,7 +120,7 @@ absl::StatusOr<LogEntry> Log::Read(LogPlace place) {
       absl::StrCat(Shown(path), " changed during the run. Run the job again"));
 }
 
-absl::StatusOr<LogPlace> Log::Append(const LogEntry& entry) {
+absl::StatusOr<LogLocation> Log::Append(const LogEntry& entry) {
   if (writer_ == nullptr) {
     TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
                           OpenFile(own_path_, O_WRONLY | O_CREAT));
@@ -128,10 +133,10 @@ absl::StatusOr<LogPlace> Log::Append(const LogEntry& entry) {
     if (written_ > 0) unwritten_ = "\n";
   }
   const std::string line = Format(entry);
-  const LogPlace place = {written_ + unwritten_.size(),
-                          static_cast<uint32_t>(line.size()), own_part_};
+  const LogLocation location = {written_ + unwritten_.size(),
+                                static_cast<uint32_t>(line.size()), own_part_};
   absl::StrAppend(&unwritten_, line, "\n");
-  return place;
+  return location;
 }
 
 absl::Status Log::Flush() {

@@ -1,4 +1,5 @@
-// The two kinds of output, as the job's parent sees them.
+// The output of a job over files or tensors, as the job's parent sees it: a
+// folder of .npy files that the workers write, or one JSON Lines file.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_IO_OUTPUT_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_IO_OUTPUT_H_
@@ -16,13 +17,13 @@
 
 namespace tine::internal::batch {
 
-// Calls block on the disk. An index is that of an input.
+// Every `index` is a position in Inputs. Calls block on the disk.
 class Output {
  public:
   virtual ~Output() = default;
 
   virtual std::filesystem::path record_folder() const = 0;
-  // What a user deletes to start afresh, fit for a message.
+  // What a user deletes to start afresh, for error messages.
   virtual std::string WhatToDelete() const = 0;
 
   // Fails if a job with no record yet would overwrite something.
@@ -30,19 +31,21 @@ class Output {
   // Removes what killed writers left. No other run is under way.
   virtual void RemovePartialFiles() const {}
 
-  // The file that the worker writes the result to; empty if it sends it back.
+  // The file that a worker writes the input's result to. Empty if the worker
+  // sends the result back instead.
   virtual std::filesystem::path FileOf(size_t /*index*/) const { return {}; }
   // Whether the results reach the output only by Merge.
   virtual bool is_merged() const { return false; }
-  // `results` has a place for each input, which is nowhere if it failed.
-  virtual absl::Status Merge(const std::vector<LogPlace>& /*results*/,
+  // Writes the output from the log. `results` has a location for each input,
+  // whose size is 0 if the input failed.
+  virtual absl::Status Merge(const std::vector<LogLocation>& /*results*/,
                              Log& /*log*/) const {
     return absl::OkStatus();
   }
 };
 
-// The path is canonical, and the inputs outlive the output. A folder adds to
-// `inputs.refused` those that can have no file of their own in it.
+// `path` is canonical, and `inputs` outlives the output. MakeFolderOutput adds
+// to `inputs.refused` the inputs that can have no file of their own.
 absl::StatusOr<std::unique_ptr<Output>> MakeFolderOutput(
     const std::filesystem::path& path, Inputs& inputs);
 absl::StatusOr<std::unique_ptr<Output>> MakeJsonLinesOutput(

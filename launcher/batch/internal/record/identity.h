@@ -12,12 +12,13 @@
 
 namespace tine::internal::batch {
 
-// The text of job.json. Reads all of the model.
+// The text of job.json for the options' model and settings. Reads the whole
+// model, to take its digest.
 absl::StatusOr<std::string> DescribeJob(const BatchOptions& options);
 
-// Says what differs, such as `use_tanh was "true" and is now "false"`, or gives
-// an empty text if nothing does. Fails if `stored` is damaged, or of a format
-// that this version does not know.
+// Compares two texts of job.json. Says what differs, such as `use_tanh was
+// "true" and is now "false"`, or gives an empty text if nothing does. Fails if
+// `stored` is damaged, or of a format that this version does not know.
 absl::StatusOr<std::string> DescribeChange(std::string_view stored,
                                            std::string_view current);
 

@@ -1,20 +1,25 @@
 #include "tine/launcher/batch/internal/record/locks.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 namespace {
 
-// The byte after the keys stands for the turn.
+// The byte after the keys is the record's lock.
 constexpr uint64_t kKeys = uint64_t{1} << 32;
 
 uint64_t FirstKey(int index, int count) { return kKeys * index / count; }
@@ -32,15 +37,24 @@ absl::StatusOr<JobLocks> JobLocks::Open(const std::filesystem::path& path) {
   return JobLocks(path, std::move(file));
 }
 
-absl::Status JobLocks::TakeTurn() {
-  return Control(F_OFD_SETLKW, F_WRLCK, kKeys, kKeys + 1).status();
+absl::Status JobLocks::LockRecord() {
+  // Polls, since the kernel would resume F_OFD_SETLKW after a stop signal.
+  absl::Duration pause = absl::Milliseconds(1);
+  while (true) {
+    const absl::Status locked =
+        Control(F_OFD_SETLK, F_WRLCK, kKeys, kKeys + 1).status();
+    if (!absl::IsUnavailable(locked)) return locked;
+    TINE_RETURN_IF_ERROR(CheckStopSignal());
+    absl::SleepFor(pause);
+    pause = std::min(2 * pause, absl::Milliseconds(200));
+  }
 }
 
-absl::Status JobLocks::EndTurn() {
+absl::Status JobLocks::UnlockRecord() {
   return Control(F_OFD_SETLK, F_UNLCK, kKeys, kKeys + 1).status();
 }
 
-absl::Status JobLocks::Claim(Shard shard) {
+absl::Status JobLocks::LockShard(Shard shard) {
   return Control(F_OFD_SETLK, F_WRLCK, FirstKey(shard.index, shard.count),
                  FirstKey(shard.index + 1, shard.count))
       .status();
@@ -50,6 +64,20 @@ absl::StatusOr<bool> JobLocks::IsAlone() const {
   TINE_ASSIGN_OR_RETURN(const int type,
                         Control(F_OFD_GETLK, F_WRLCK, 0, kKeys));
   return type == F_UNLCK;
+}
+
+absl::Status JobLocks::CheckFileInPlace() const {
+  struct stat named{};
+  struct stat held{};
+  if (stat(path_.c_str(), &named) == 0 && fstat(file_->get(), &held) == 0) {
+    if (named.st_ino == held.st_ino) return absl::OkStatus();
+  } else if (errno != ENOENT && errno != ENOTDIR && errno != ESTALE) {
+    return FileError("find", path_);
+  }
+  return absl::DataLossError(absl::StrCat(
+      Shown(path_.parent_path()),
+      " was deleted or moved while the job ran, so results are missing. Run "
+      "the job again"));
 }
 
 absl::StatusOr<int> JobLocks::Control(int command, int type, uint64_t begin,

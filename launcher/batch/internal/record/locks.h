@@ -1,4 +1,4 @@
-// Which shard an input belongs to, and keeping runs out of each other's way.
+// Which shard an input belongs to, and the locks between runs of a job.
 //
 // A name hashes to one of 2^32 keys, and a shard owns a range of them. It locks
 // the same range of bytes in one file, so two runs conflict exactly when they
@@ -20,26 +20,35 @@
 
 namespace tine::internal::batch {
 
+// Whether the input, or the group of rows, with this name belongs to `shard`.
 bool IsInShard(std::string_view name, Shard shard);
 
+// The locks that one run holds in the lock file. Destruction releases them all.
 class JobLocks {
  public:
+  // Opens or creates the lock file, and locks nothing.
   static absl::StatusOr<JobLocks> Open(const std::filesystem::path& path);
 
-  // One run at a time has the turn, to begin or to end. Taking it blocks.
-  absl::Status TakeTurn();
-  absl::Status EndTurn();
+  // The record's lock is held by one run at a time, while it checks job.json or
+  // merges the output. LockRecord waits for it, or for a stop signal.
+  absl::Status LockRecord();
+  absl::Status UnlockRecord();
 
-  // kUnavailable if another run holds any of the shard.
-  absl::Status Claim(Shard shard);
-  // Whether no other run holds a shard. That stays so during the turn.
+  // kUnavailable if another run has locked any of the shard's keys.
+  absl::Status LockShard(Shard shard);
+  // Whether no other run has locked a shard. None can do so while this run
+  // holds the record's lock.
   absl::StatusOr<bool> IsAlone() const;
+
+  // kDataLoss if the lock file has been deleted, moved or replaced since Open.
+  absl::Status CheckFileInPlace() const;
 
  private:
   JobLocks(std::filesystem::path path, DescriptorPtr file)
       : path_(std::move(path)), file_(std::move(file)) {}
 
-  // Gives the type that fcntl leaves.
+  // Calls fcntl on the bytes from `begin` up to `end`, and returns the lock
+  // type that it leaves in its argument, which is the answer to F_OFD_GETLK.
   absl::StatusOr<int> Control(int command, int type, uint64_t begin,
                               uint64_t end) const;
 

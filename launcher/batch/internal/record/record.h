@@ -1,4 +1,5 @@
-// One run's hold on a job's record: what is done, and what it adds to that.
+// The record of a job over files or tensors: which inputs earlier runs did, and
+// the results that this run adds.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_RECORD_RECORD_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_RECORD_RECORD_H_
@@ -13,49 +14,51 @@
 #include "tine/launcher/batch/internal/io/inputs.h"
 #include "tine/launcher/batch/internal/io/log.h"
 #include "tine/launcher/batch/internal/io/output.h"
-#include "tine/launcher/batch/internal/record/locks.h"
+#include "tine/launcher/batch/internal/record/record_folder.h"
 #include "tine/launcher/batch/shard.h"
 
 namespace tine::internal::batch {
 
-// Calls block on the disk. An index is that of an input. Not thread-safe.
+// Every `index` is a position in Inputs. Calls block on the disk. Not
+// thread-safe.
 class Record {
  public:
-  // Claims the shard, and reads what earlier runs did of it. `job` is from
+  // Locks the shard, and reads what earlier runs did of it. `job` is from
   // DescribeJob. The inputs and the output outlive the record.
   static absl::StatusOr<Record> Open(const Inputs& inputs, const Output& output,
                                      Shard shard, std::string_view job);
 
+  // Whether the input, as it is now, has a result.
   bool IsDone(size_t index) const { return results_[index].size != 0; }
 
-  // Either counts once Flush has returned.
-  absl::Status AddResult(size_t index, std::string input_mark,
+  // A result or a failure survives this process only once Flush has returned.
+  absl::Status AddResult(size_t index, std::string input_fingerprint,
                          std::string result);
   absl::Status AddFailure(size_t index);
-  absl::Status Flush() { return log_.Flush(); }
+  absl::Status Flush() { return folder_.Flush(); }
 
-  // Gives up the shard, and says whether the output is whole. One that is
-  // merged is not, unless this is the last shard to end.
-  absl::StatusOr<bool> Close() &&;
+  // Unlocks the shard, and returns false if the output is a JSON Lines file
+  // that a later shard has yet to write. Nothing may be called afterwards.
+  absl::StatusOr<bool> Close();
 
  private:
   Record(const Inputs& inputs, const Output& output, Shard shard,
-         JobLocks locks);
+         RecordFolder folder);
 
-  absl::Status Begin(std::string_view job);
-  absl::Status CheckJob(std::string_view job, bool alone);
-  // Reads the entries of this shard's inputs, or of all the others.
+  // Reads the entries of this shard's inputs if `own`, else of all the others.
   absl::Status Load(bool own);
+  // Writes the output and returns true, if every shard's inputs have been
+  // tried.
+  absl::StatusOr<bool> MergeIfComplete();
 
   const Inputs& inputs_;
   const Output& output_;
   Shard shard_;
-  JobLocks locks_;
-  Log log_;
-  // By index.
-  std::vector<LogPlace> results_;
-  std::vector<bool> had_result_;  // Even one that is out of date.
-  std::vector<bool> has_failed_;
+  RecordFolder folder_;
+  // These three have an element for each input.
+  std::vector<LogLocation> results_;
+  std::vector<bool> had_result_;  // Even a result that is now out of date.
+  std::vector<bool> has_failed_;  // Whether the log has a `failed` entry.
 };
 
 }  // namespace tine::internal::batch

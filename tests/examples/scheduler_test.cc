@@ -133,9 +133,9 @@ TEST_F(SchedulerTest, NoTwoJobsShareASlot) {
 }
 
 TEST_F(SchedulerTest, WaitsForDescriptorsInsteadOfFailingJobs) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "UBSan needs spare descriptors to check a pointer";
-#endif
+  if (test::kAddressSanitizer) {
+    GTEST_SKIP() << "UBSan needs spare descriptors to check a pointer";
+  }
   std::string jobs;
   for (int i = 0; i < 40; ++i) jobs += "{\"command\": [\"sleep\", \"0.1\"]}\n";
   const Ending run = Finish(Start(jobs, {"--cpus=40"}, {{RLIMIT_NOFILE, 64}}));
@@ -207,16 +207,19 @@ TEST_F(SchedulerTest, ReadsTheFileHoweverItWasSaved) {
   const std::string respelled = R"({"command": ["é"], "timeout": "1m30s"}
 {"command": ["b"], "retries": 2.0, "cpus": null})";
   std::string utf16 = "\xff\xfe";
+  std::string big_endian = "\xfe\xff";
   for (const char16_t unit :
        std::u16string_view(u"{\"command\": [\"é\"], \"timeout\": 90}\r\n"
                            u"{\"command\": [\"b\"], \"retries\": 2}")) {
     utf16 += {static_cast<char>(unit), '\0'};
+    big_endian += {'\0', static_cast<char>(unit)};
   }
+  EXPECT_TRUE(absl::StrContains(Schedule(utf16 + "\n").error, "cut short"));
   const std::string bom = "\xef\xbb\xbf";
   for (const std::string& saved :
        {absl::StrCat(bom, a, "\r\n\r\n", bom, b), absl::StrCat(a, "\r", b),
         absl::StrCat("# Jobs\n  ", a, " \n\t\n", b, "\n\n"), respelled, utf16,
-        clean}) {
+        big_endian, clean}) {
     EXPECT_EQ(Schedule(saved, {"--check"}).output, clean);
   }
 }

@@ -1,8 +1,11 @@
 #include "tine/examples/demos/scheduler/jobs.h"
 
+#include <iconv.h>
+
 #include <array>
 #include <cerrno>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <set>
@@ -12,7 +15,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -50,25 +52,32 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   return text;
 }
 
-// PowerShell saves UTF-16. Only a string can hold what is not ASCII, and there
-// JSON has an escape for each unit.
-std::string FromUtf16IfMarked(std::string text) {
-  const bool little_endian = text.starts_with("\xff\xfe");
-  if ((!little_endian && !text.starts_with("\xfe\xff")) ||
-      text.size() % 2 != 0) {
+// Converts `text` to UTF-8 if it starts with the byte order mark of UTF-16,
+// which is what PowerShell saves.
+absl::StatusOr<std::string> FromUtf16IfMarked(const std::string& path,
+                                              std::string text) {
+  if (!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff")) {
     return text;
   }
-  std::string ascii;
-  for (size_t at = 2; at < text.size(); at += 2) {
-    const auto low = static_cast<unsigned char>(text[at + !little_endian]);
-    const auto high = static_cast<unsigned char>(text[at + little_endian]);
-    if (high == 0 && low < 0x80) {
-      ascii.push_back(static_cast<char>(low));
-    } else {
-      absl::StrAppendFormat(&ascii, "\\u%02x%02x", high, low);
-    }
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    return Mistake(path,
+                   " is UTF-16, for which this system's iconv has no "
+                   "converter. Save it as UTF-8");
   }
-  return ascii;
+  std::string utf8(2 * text.size(), '\0');
+  char* from = text.data();
+  char* to = utf8.data();
+  size_t unread = text.size();
+  size_t room = utf8.size();
+  iconv(converter, &from, &unread, &to, &room);
+  iconv_close(converter);
+  if (unread > 0) {
+    return Mistake(path, " is UTF-16 that is damaged or cut short at byte ",
+                   text.size() - unread, ". Save it again");
+  }
+  utf8.resize(utf8.size() - room);
+  return utf8;
 }
 
 absl::StatusOr<Json> ParseObject(std::string_view line) {
@@ -222,9 +231,10 @@ absl::Status ReadJob(std::string_view line, Job& job) {
 
 absl::StatusOr<std::vector<Job>> ReadJobs(const std::string& path) {
   absl::StatusOr<std::string> file = ReadFile(path);
+  if (file.ok()) file = FromUtf16IfMarked(path, *std::move(file));
   if (!file.ok()) return file.status();
-  const std::string text = absl::StrReplaceAll(
-      FromUtf16IfMarked(*std::move(file)), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const std::string text =
+      absl::StrReplaceAll(*file, {{"\r\n", "\n"}, {"\r", "\n"}});
 
   std::vector<Job> jobs;
   std::map<std::string, size_t> line_of_name;

@@ -9,13 +9,13 @@
 #include <thread>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "gtest/gtest.h"
 #include "hwy/targets.h"
 #include "tine/examples/digits/digits.h"
 #include "tine/serialization/formats/safetensors.h"
 #include "tine/tests/kernels/sru_cases.h"
 #include "tine/tests/support/in_child.h"
+#include "tine/tests/support/support.h"
 
 namespace tine {
 namespace {
@@ -252,9 +252,9 @@ TEST(Sru, RefusesArgumentsThatDoNotFit) {
 }
 
 TEST(Sru, GivesTheSameResultsAcrossThreadsAndForksWhileBusy) {
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  GTEST_SKIP() << "ThreadSanitizer allows no threads after such a fork";
-#endif
+  if (test::kThreadSanitizer) {
+    GTEST_SKIP() << "ThreadSanitizer allows no threads after such a fork";
+  }
   const SruModel model = RandomModel(96);
   const Tensor input = Random({50, 24, 96});
   InChild("3", [&] {
@@ -281,9 +281,9 @@ int64_t AnonymousKiB() {
 }
 
 TEST(Sru, ReturnsItsScratchToTheSystem) {
-#if defined(ABSL_HAVE_THREAD_SANITIZER) || defined(ABSL_HAVE_ADDRESS_SANITIZER)
-  GTEST_SKIP() << "A sanitizer keeps memory of its own";
-#endif
+  if (test::kThreadSanitizer || test::kAddressSanitizer) {
+    GTEST_SKIP() << "A sanitizer keeps memory of its own";
+  }
   if (AnonymousKiB() < 0) GTEST_SKIP() << "This kernel has no smaps_rollup";
   const SruModel model = RandomModel(1024);
   const Tensor input = Random({24, 4, 1024});

@@ -1,4 +1,5 @@
-// For tests of the compute threads, which do not link the launcher.
+// Runs part of a test in a plain forked child. It is for the tests of the
+// compute threads, which do not call tine::Init.
 
 #ifndef TINE_TESTS_SUPPORT_IN_CHILD_H_
 #define TINE_TESTS_SUPPORT_IN_CHILD_H_

@@ -5,12 +5,14 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/config.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -22,6 +24,18 @@ namespace tine::test {
 
 // How long any one wait may take before it counts as a hang.
 inline constexpr absl::Duration kPatience = absl::Seconds(60);
+
+// Whether the test was built with each sanitizer.
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+inline constexpr bool kAddressSanitizer = true;
+#else
+inline constexpr bool kAddressSanitizer = false;
+#endif
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+inline constexpr bool kThreadSanitizer = true;
+#else
+inline constexpr bool kThreadSanitizer = false;
+#endif
 
 // A fixture that runs under all three start methods:
 //

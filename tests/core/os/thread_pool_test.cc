@@ -9,11 +9,11 @@
 #include <thread>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "gtest/gtest.h"
 #include "tine/core/os/cpus.h"
 #include "tine/core/os/internal/thread.h"
 #include "tine/tests/support/in_child.h"
+#include "tine/tests/support/support.h"
 
 namespace tine::internal {
 namespace {
@@ -67,10 +67,10 @@ TEST(ThreadPool, StartsThreadsOnlyForWorkAndLetsThemSleep) {
     ParallelFor(1000, 1, [](int64_t, int64_t) {});
     ASSERT_EQ(ComputeThreadStates().size(), 3U);
     while (ComputeThreadStates() != "SSS") std::this_thread::yield();
-#ifndef __SANITIZE_THREAD__  // How many threads it has itself varies after a
-                             // fork.
-    EXPECT_EQ(ForeignThreadCount(), 0);
-#endif
+    // TSan's own threads vary in number after a fork.
+    if (!test::kThreadSanitizer) {
+      EXPECT_EQ(ForeignThreadCount(), 0);
+    }
   });
 }
 
@@ -112,11 +112,12 @@ TEST(ThreadPool, RunsNestedLoopsFromManyThreads) {
 }
 
 TEST(ThreadPool, WorksOnBothSidesOfAForkWhileBusy) {
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  GTEST_SKIP() << "ThreadSanitizer allows no threads after such a fork";
-#elif defined(ABSL_HAVE_ADDRESS_SANITIZER)
-  GTEST_SKIP() << "GCC's AddressSanitizer forks with its allocator locked";
-#endif
+  if (test::kThreadSanitizer) {
+    GTEST_SKIP() << "ThreadSanitizer allows no threads after such a fork";
+  }
+  if (test::kAddressSanitizer) {
+    GTEST_SKIP() << "GCC's AddressSanitizer forks with its allocator locked";
+  }
   InChild("3", [] {
     Meet(3);
     std::jthread busy([](const std::stop_token& stop) {

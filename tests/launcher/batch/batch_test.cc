@@ -281,9 +281,9 @@ TEST(BatchOptionsTest, MistakesAreNamed) {
 }
 
 TEST(BatchMemoryTest, StaysSteadyOver200000Inputs) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "A sanitizer holds back what is freed";
-#endif
+  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+    GTEST_SKIP() << "A sanitizer holds back what is freed";
+  }
   Job job(0);
   BatchOptions& options = job.options;
   options.inputs.clear();

@@ -122,10 +122,10 @@ void ExpectFlat(const char* who, absl::Span<const Usage> samples) {
   EXPECT_LE(late.descriptors, early.descriptors + 128) << who;
   EXPECT_LE(late.mappings, early.mappings + 256) << who;
   EXPECT_LE(late.shared_bytes, 2 * kIdleLimit) << who;
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-  // Sanitizers hold on to freed memory.
-  EXPECT_LE(late.heap_bytes, early.heap_bytes + 2 * kMiB) << who;
-#endif
+  if (!test::kAddressSanitizer && !test::kThreadSanitizer) {
+    // Sanitizers hold on to freed memory.
+    EXPECT_LE(late.heap_bytes, early.heap_bytes + 2 * kMiB) << who;
+  }
 }
 
 TINE_TEST_SUITE(SoakTest);

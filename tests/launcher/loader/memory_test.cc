@@ -101,10 +101,11 @@ TEST_P(LoaderMemoryTest, FiveEpochsUseNoMoreThanOneAndPrintNothing) {
     const int64_t growth = test::MemoryOf(pids[i], "Rss") - memory[i];
     std::cout << (pids[i] == getpid() ? "Parent: " : "Worker: ") << after
               << ", grown by " << growth / 1024 << " KiB\n";
-#ifndef __SANITIZE_ADDRESS__  // It holds back what is freed.
-    // A buffer may have held only a short batch so far.
-    EXPECT_LT(growth, 2 << 20);
-#endif
+    // ASan holds back what is freed.
+    if (!test::kAddressSanitizer) {
+      // A buffer may have held only a short batch so far.
+      EXPECT_LT(growth, 2 << 20);
+    }
   }
 }
 

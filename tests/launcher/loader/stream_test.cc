@@ -156,11 +156,11 @@ TEST_P(StreamTest, PullsOnlyWhatIsInFlightFromAnEndlessSource) {
     for (int i = 0; i < 200; ++i) {
       ASSERT_TRUE(IsIntact(batches.begin()->value()));
     }
-// A sanitizer has memory of its own, and holds back what is freed.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    EXPECT_LT(test::MemoryOf(worker, "Shared_Dirty"), 32 << 20);
-    EXPECT_LT(test::MemoryOf(worker, "Rss") - memory, 4 << 20);
-#endif
+    // A sanitizer has memory of its own, and holds back what is freed.
+    if (!test::kAddressSanitizer && !test::kThreadSanitizer) {
+      EXPECT_LT(test::MemoryOf(worker, "Shared_Dirty"), 32 << 20);
+      EXPECT_LT(test::MemoryOf(worker, "Rss") - memory, 4 << 20);
+    }
     EXPECT_GT(memory, 0);
   }
   EXPECT_LE(dataset.images.made[0], 218);

@@ -100,9 +100,10 @@ TEST_P(MapTest, TakesFromAnEndlessSourceOnlyAsResultsAreTaken) {
   const int64_t before = test::MemoryOf(getpid(), "Pss");
   for (int taken = 10; taken < 300; ++taken) ASSERT_OK(*++result);
   EXPECT_LE(pulled, 308);
-#ifndef __SANITIZE_ADDRESS__  // It keeps freed memory.
-  EXPECT_LT(test::MemoryOf(getpid(), "Pss") - before, 64 << 20);
-#endif
+  // ASan keeps freed memory.
+  if (!test::kAddressSanitizer) {
+    EXPECT_LT(test::MemoryOf(getpid(), "Pss") - before, 64 << 20);
+  }
 }
 
 TEST_P(MapTest, LargeItemsDoNotGetTheBoundOfTinyOnes) {

@@ -5,36 +5,15 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
-#include <cstdint>
-#include <tuple>
 
+#include "tine/tests/support/board.h"  // IWYU pragma: export
 #include "tine/tests/support/support.h"
 #include "tine/tine.h"
 
 namespace tine {
 
-// Numbered counters that every process sees.
-struct Board {
-  static Board Make(int64_t size = 8) {
-    return {Tensor::Zeros({size}, {.dtype = DType::kInt32, .shared = true})
-                .value()};
-  }
-
-  std::atomic_ref<int32_t> operator[](int64_t index) const {
-    return std::atomic_ref(static_cast<int32_t*>(cells.raw_data())[index]);
-  }
-
-  // Gives the counter once it is at least `least`.
-  int32_t Await(int64_t index, int32_t least = 1) const {
-    EXPECT_TRUE(test::Eventually([&] { return (*this)[index] >= least; }));
-    return (*this)[index];
-  }
-
-  Tensor cells;
-  static constexpr auto kTineFields = std::tuple(&Board::cells);
-};
+using test::Board;
 
 inline int Square(int x) { return x * x; }
 

@@ -8,9 +8,8 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
-#include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "gtest/gtest.h"
@@ -18,22 +17,6 @@
 #include "tine/tests/support/support.h"
 
 namespace tine::test {
-
-Board Board::Make() {
-  return {
-      Tensor::Zeros({64}, {.dtype = DType::kInt32, .shared = true}).value()};
-}
-
-std::atomic_ref<int32_t> Board::operator[](int index) const {
-  return std::atomic_ref<int32_t>(numbers.values<int32_t>().value().at(index));
-}
-
-int32_t Board::Await(int index) const {
-  if (!Eventually([&] { return (*this)[index] != 0; })) {
-    throw std::runtime_error("Nobody set number " + std::to_string(index));
-  }
-  return (*this)[index];
-}
 
 void Isolated(absl::FunctionRef<void()> body) {
   auto child = LaunchClosure({.start_method = StartMethod::kFork}, [&] {

@@ -6,27 +6,12 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
-#include <atomic>
-#include <cstdint>
-#include <tuple>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "tine/core/tensor/tensor.h"
+#include "tine/tests/support/board.h"  // IWYU pragma: export
 
 namespace tine::test {
-
-// Numbers in shared memory, by which processes tell a test how far they are.
-struct Board {
-  static Board Make();
-
-  std::atomic_ref<int32_t> operator[](int index) const;
-  // Waits for that number to be other than 0. Throws after kPatience.
-  int32_t Await(int index) const;
-
-  Tensor numbers;
-  static constexpr auto kTineFields = std::tuple(&Board::numbers);
-};
 
 // Runs part of a test in a forked process, which it may change for good. Its
 // failures and its GTEST_SKIP count for the test.

@@ -377,12 +377,12 @@ TEST_P(LaunchTest, ReportsAPreloadThatFailsCrashesOrLeavesAThread) {
             Code::kNotFound, "no model"));
   EXPECT_TRUE(Fails(LaunchForkServer(context(), [] { raise(SIGKILL); }),
                     Code::kAborted, "SIGKILL"));
-#ifndef __SANITIZE_THREAD__  // How many threads it has itself varies after a
-                             // fork.
-  EXPECT_TRUE(
-      Fails(LaunchForkServer(context(), [] { std::thread(&Hang).detach(); }),
-            Code::kFailedPrecondition, "threads"));
-#endif
+  // TSan's own threads vary in number after a fork.
+  if (!test::kThreadSanitizer) {
+    EXPECT_TRUE(
+        Fails(LaunchForkServer(context(), [] { std::thread(&Hang).detach(); }),
+              Code::kFailedPrecondition, "threads"));
+  }
 }
 
 TEST(ForkTest, NoFrameIsLostToAnotherThreadDuringTheFork) {

@@ -18,7 +18,6 @@
 #include <tuple>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "gtest/gtest.h"
 #include "tine/core/os/fd.h"
 #include "tine/launcher/process/fork_server.h"
@@ -270,9 +269,10 @@ TEST_P(SurroundingsTest, TheLaunchingThreadsStateStaysBehind) {
 }
 
 TEST_P(SurroundingsTest, AThreadWithASmallStackLaunchesAChildWithAFullOne) {
-#if defined(ABSL_HAVE_ADDRESS_SANITIZER) || defined(ABSL_HAVE_THREAD_SANITIZER)
-  GTEST_SKIP() << "Under a sanitizer, a forked child keeps the thread's stack";
-#endif
+  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+    GTEST_SKIP()
+        << "Under a sanitizer, a forked child keeps the thread's stack";
+  }
   const auto launch = [](void* context) -> void* {
     auto child = Launch(*static_cast<Context*>(context), []() -> int {
       volatile char frame[2 << 20];

@@ -89,4 +89,7 @@ enum DType {
   bool @12;
   float8E4m3 @13;
   float8E5m2 @14;
+  float8E4m3Fnuz @15;
+  float8E5m2Fnuz @16;
+  float8E8m0 @17;
 }

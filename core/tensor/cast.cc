@@ -13,7 +13,8 @@
 namespace tine {
 namespace {
 
-// Not `bool`: a file or a peer may have put any byte there.
+// A bool element. It is read as a byte, since a file or another process may
+// have stored any value there, which would be undefined for a C++ bool.
 struct Flag {
   uint8_t bits;
 };
@@ -39,6 +40,33 @@ struct Float8E5M2 {
   }
 };
 
+// The "fnuz" types have no infinity, and their negative zero is the one NaN.
+template <int kFractionBits, int kBias>
+struct Float8Fnuz {
+  uint8_t bits;
+  float ToFloat() const {
+    if (bits == 0x80) return NAN;
+    const int exponent = (bits & 0x7f) >> kFractionBits;
+    const int fraction = bits & ((1 << kFractionBits) - 1);
+    const int leading_bit = exponent == 0 ? 0 : 1 << kFractionBits;
+    const float magnitude =
+        std::ldexp(static_cast<float>(leading_bit + fraction),
+                   std::max(exponent, 1) - kBias - kFractionBits);
+    return (bits & 0x80) != 0 ? -magnitude : magnitude;
+  }
+};
+
+// A power of two, with no sign and no zero.
+struct Float8E8M0 {
+  uint8_t bits;
+  float ToFloat() const {
+    return bits == 0xff ? NAN : std::ldexp(1.0F, bits - 127);
+  }
+};
+
+template <typename T>
+concept Float8 = sizeof(T) == 1 && requires(T value) { value.ToFloat(); };
+
 // Calls `visit` with a null pointer to the element type.
 template <typename Visitor>
 void WithElementType(DType dtype, Visitor visit) {
@@ -62,6 +90,9 @@ void WithElementType(DType dtype, Visitor visit) {
     case DType::kBool: return as(std::type_identity<Flag>());
     case DType::kFloat8E4M3: return as(std::type_identity<Float8E4M3>());
     case DType::kFloat8E5M2: return as(std::type_identity<Float8E5M2>());
+    case DType::kFloat8E4M3Fnuz: return as(std::type_identity<Float8Fnuz<3, 8>>());
+    case DType::kFloat8E5M2Fnuz: return as(std::type_identity<Float8Fnuz<2, 16>>());
+    case DType::kFloat8E8M0: return as(std::type_identity<Float8E8M0>());
       // clang-format on
   }
 }
@@ -113,7 +144,9 @@ To Narrow(From value) {
 
 absl::StatusOr<Tensor> Tensor::Cast(DType wanted) const {
   if (wanted == dtype()) return *this;
-  if (wanted == DType::kFloat8E4M3 || wanted == DType::kFloat8E5M2) {
+  bool to_float8 = false;
+  WithElementType(wanted, [&]<typename To>(To*) { to_float8 = Float8<To>; });
+  if (to_float8) {
     return absl::UnimplementedError(
         absl::StrCat("Cannot cast to ", DTypeName(wanted),
                      ", which needs a scale. Quantize it yourself"));
@@ -128,8 +161,7 @@ absl::StatusOr<Tensor> Tensor::Cast(DType wanted) const {
   TINE_ASSIGN_OR_RETURN(Tensor result, Empty(shape(), {.dtype = wanted}));
   WithElementType(dtype(), [&]<typename From>(From*) {
     WithElementType(wanted, [&]<typename To>(To*) {
-      if constexpr (!std::is_same_v<To, Float8E4M3> &&
-                    !std::is_same_v<To, Float8E5M2>) {
+      if constexpr (!Float8<To>) {
         const auto* from = static_cast<const From*>(source.raw_data());
         std::transform(from, from + size(), static_cast<To*>(result.raw_data()),
                        [](From value) { return Narrow<To>(Widen(value)); });

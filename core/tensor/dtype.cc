@@ -13,11 +13,24 @@ struct Description {
 };
 
 Description Describe(DType dtype) {
-  static constexpr Description kInOrder[] = {
-      {"float32", 4}, {"float64", 8},       {"float16", 2},    {"bfloat16", 2},
-      {"int8", 1},    {"int16", 2},         {"int32", 4},      {"int64", 8},
-      {"uint8", 1},   {"uint16", 2},        {"uint32", 4},     {"uint64", 8},
-      {"bool", 1},    {"float8_e4m3fn", 1}, {"float8_e5m2", 1}};
+  static constexpr Description kInOrder[] = {{"float32", 4},
+                                             {"float64", 8},
+                                             {"float16", 2},
+                                             {"bfloat16", 2},
+                                             {"int8", 1},
+                                             {"int16", 2},
+                                             {"int32", 4},
+                                             {"int64", 8},
+                                             {"uint8", 1},
+                                             {"uint16", 2},
+                                             {"uint32", 4},
+                                             {"uint64", 8},
+                                             {"bool", 1},
+                                             {"float8_e4m3fn", 1},
+                                             {"float8_e5m2", 1},
+                                             {"float8_e4m3fnuz", 1},
+                                             {"float8_e5m2fnuz", 1},
+                                             {"float8_e8m0fnu", 1}};
   const auto index = static_cast<size_t>(dtype);
   return index < std::size(kInOrder) ? kInOrder[index]
                                      : Description{"unknown", 0};

@@ -25,10 +25,13 @@ enum class DType : uint8_t {
   kUInt32 = 10,
   kUInt64 = 11,
   kBool = 12,
-  // PyTorch's float8_e4m3fn and float8_e5m2. They have no C++ type; Cast()
-  // widens them.
+  // PyTorch's float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz and
+  // float8_e8m0fnu. They have no C++ type; Cast() widens them.
   kFloat8E4M3 = 13,
   kFloat8E5M2 = 14,
+  kFloat8E4M3Fnuz = 15,
+  kFloat8E5M2Fnuz = 16,
+  kFloat8E8M0 = 17,
 };
 
 // Bytes in one element; 0 if `dtype` is none of the above.

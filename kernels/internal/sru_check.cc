@@ -14,7 +14,9 @@ namespace {
 bool IsFloatingPoint(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64 ||
          dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
-         dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
+         dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2 ||
+         dtype == DType::kFloat8E4M3Fnuz || dtype == DType::kFloat8E5M2Fnuz ||
+         dtype == DType::kFloat8E8M0;
 }
 
 // Checks one tensor. Its name is spelled out only for an error.

@@ -3,6 +3,7 @@
 #include <capnp/serialize.h>
 #include <kj/exception.h>
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -16,10 +17,64 @@ namespace {
 
 using Words = kj::ArrayPtr<const capnp::word>;
 
+// Copying a list of structs with no fields takes time, though the list takes no
+// room. So a message may have only this many, plus one for each of its words.
+constexpr uint64_t kMaxEmptyStructs = 1 << 16;
+
 // Each word is read once, so only pointers that share a target reach the limit.
 capnp::ReaderOptions LimitsFor(Words words) {
   return {.traversalLimitInWords = 2 * words.size() + 64,
           .nestingLimit = kMaxCapnpNesting};
+}
+
+// For a message whose size and depth targetSize() has checked under LimitsFor.
+// Other reads count each element of a List(Void) as a word, so a limit on them
+// would refuse a valid message.
+constexpr capnp::ReaderOptions kAlreadyChecked = {
+    .traversalLimitInWords = uint64_t{1} << 62,
+    .nestingLimit = 2 * kMaxCapnpNesting + 1};
+
+uint64_t CountEmptyStructs(capnp::AnyPointer::Reader pointer);
+
+uint64_t CountEmptyStructs(capnp::List<capnp::AnyPointer>::Reader pointers) {
+  uint64_t count = 0;
+  for (const auto pointer : pointers) count += CountEmptyStructs(pointer);
+  return count;
+}
+
+uint64_t CountEmptyStructs(capnp::AnyPointer::Reader pointer) {
+  if (pointer.isStruct()) {
+    return CountEmptyStructs(
+        pointer.getAs<capnp::AnyStruct>().getPointerSection());
+  }
+  if (!pointer.isList()) return 0;
+  const capnp::AnyList::Reader list = pointer.getAs<capnp::AnyList>();
+  if (list.getElementSize() == capnp::ElementSize::POINTER) {
+    return CountEmptyStructs(list.as<capnp::List<capnp::AnyPointer>>());
+  }
+  if (list.getElementSize() != capnp::ElementSize::INLINE_COMPOSITE) return 0;
+  uint64_t count = 0;
+  for (capnp::AnyStruct::Reader element :
+       list.as<capnp::List<capnp::AnyStruct>>()) {
+    // All elements of a list have one size.
+    if (element.getPointerSection().size() == 0) {
+      return element.getDataSection().size() == 0 ? list.size() : 0;
+    }
+    count += CountEmptyStructs(element.getPointerSection());
+  }
+  return count;
+}
+
+// Call it only on a message that is fit for kAlreadyChecked.
+absl::Status CheckEmptyStructs(Words words) {
+  capnp::FlatArrayMessageReader reader(words, kAlreadyChecked);
+  const uint64_t limit = kMaxEmptyStructs + words.size();
+  if (CountEmptyStructs(reader.getRoot<capnp::AnyPointer>()) <= limit) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "A Cap'n Proto message is past its limit of ", limit,
+      " listed structs that have no fields. Use a List(Void), or a count"));
 }
 
 }  // namespace
@@ -54,6 +109,7 @@ void AnyCapnpMessage::Write(Encoder& encoder) const {
       return encoder.Fail(absl::InvalidArgumentError(
           "A Cap'n Proto capability cannot be sent. Send a channel's end"));
     }
+    encoder.Fail(CheckEmptyStructs(words));
   } catch (const kj::Exception&) {
     return encoder.Fail(absl::ResourceExhaustedError(
         absl::StrCat("A Cap'n Proto message is nested past the limit of ",
@@ -74,8 +130,12 @@ void AnyCapnpMessage::Read(Decoder& decoder) {
         words.asBytes().size() != bytes.size()) {
       return decoder.Reject("other bytes follow a Cap'n Proto struct");
     }
-    // The copy follows, and so checks, every pointer.
-    builder().setAs<capnp::AnyStruct>(source.getRoot<capnp::AnyStruct>());
+    // Measuring follows, and so checks, every pointer.
+    source.getRoot<capnp::AnyPointer>().targetSize();
+    decoder.Fail(CheckEmptyStructs(words));
+    if (!decoder.ok()) return;
+    capnp::FlatArrayMessageReader checked(words, kAlreadyChecked);
+    builder().setAs<capnp::AnyStruct>(checked.getRoot<capnp::AnyStruct>());
   } catch (const kj::Exception& exception) {
     decoder.Reject(Printable(exception.getDescription().cStr()));
   }

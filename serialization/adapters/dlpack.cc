@@ -35,6 +35,9 @@ constexpr TypeCode kTypeCodes[] = {
     {DType::kBool, kDLBool},
     {DType::kFloat8E4M3, kDLFloat8_e4m3fn},
     {DType::kFloat8E5M2, kDLFloat8_e5m2},
+    {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz},
+    {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz},
+    {DType::kFloat8E8M0, kDLFloat8_e8m0fnu},
 };
 
 DLDataType ToDataType(DType dtype) {
@@ -99,7 +102,7 @@ absl::StatusOr<std::shared_ptr<const void>> TakeOwnership(Managed* managed) {
 
 absl::StatusOr<Tensor> Import(const DLTensor& source, bool writable,
                               std::shared_ptr<const void> owner) {
-  // Pinned memory is the CPU's too.
+  // Pinned host memory counts as CPU memory.
   const DLDeviceType device = source.device.device_type;
   const bool on_gpu = device == kDLCUDA || device == kDLCUDAManaged;
   if (!on_gpu && device != kDLCPU && device != kDLCUDAHost &&

@@ -41,6 +41,9 @@ constexpr TypePair kTypes[] = {
     {DType::kBool, at::ScalarType::Bool},
     {DType::kFloat8E4M3, at::ScalarType::Float8_e4m3fn},
     {DType::kFloat8E5M2, at::ScalarType::Float8_e5m2},
+    {DType::kFloat8E4M3Fnuz, at::ScalarType::Float8_e4m3fnuz},
+    {DType::kFloat8E5M2Fnuz, at::ScalarType::Float8_e5m2fnuz},
+    {DType::kFloat8E8M0, at::ScalarType::Float8_e8m0fnu},
 };
 
 template <typename Function>
@@ -54,7 +57,8 @@ auto Catching(const Function& function) -> decltype(function()) {
   }
 }
 
-// The deleter of every storage that ToTorch makes, and so their mark.
+// The deleter of every storage that ToTorch makes. Such storages are recognized
+// by it.
 void DeleteTensor(void* tensor) { delete static_cast<Tensor*>(tensor); }
 
 absl::Status NotOnCpu(const std::string& device) {
@@ -74,8 +78,9 @@ absl::Status CheckIsPlainMemory(const at::Tensor& tensor) {
   return absl::OkStatus();
 }
 
-// Outermost first. A copy is made in row-major order, so sending the dimensions
-// in this order is what keeps a layout such as channels-last.
+// The tensor's dimensions in their order in memory, outermost first. A copy is
+// made in row-major order, so sending the dimensions in this order keeps a
+// layout such as channels-last.
 std::vector<int64_t> OrderInMemory(const at::Tensor& tensor) {
   std::vector<int64_t> order(tensor.dim());
   std::iota(order.begin(), order.end(), 0);
@@ -181,7 +186,8 @@ absl::StatusOr<Tensor> FromTorch(const at::Tensor& tensor) {
         "The torch tensor is a negated view. Call resolve_neg() first");
   }
   return Catching([&] {
-    // Before looking at the storage: this ends any copy-on-write sharing.
+    // Called before the storage is inspected, since it ends any copy-on-write
+    // sharing and so may move the data.
     void* data = tensor.mutable_data_ptr();
     const Tensor* origin =
         tensor.storage().data_ptr().cast_context<Tensor>(&DeleteTensor);
@@ -190,7 +196,7 @@ absl::StatusOr<Tensor> FromTorch(const at::Tensor& tensor) {
         {.dtype = type->ours,
          .strides = tensor.strides().vec(),
          .writable = origin == nullptr || origin->is_writable(),
-         // Not the tensor, which set_data() can point elsewhere.
+         // Holds the storage, since set_data() can point the tensor elsewhere.
          .owner = std::make_shared<at::Storage>(tensor.storage())});
   });
 }

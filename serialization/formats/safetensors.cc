@@ -60,6 +60,30 @@ absl::Status Add(std::string name, const Tensor& tensor, TensorFile& file) {
       absl::StrCat("There are two tensors named ", Excerpt(place->first)));
 }
 
+// kUnimplemented, ending with `remedy`, if a tensor of the file was left out.
+absl::Status CheckNoneUnread(const TensorFile& file, std::string_view remedy) {
+  const auto unread =
+      file.metadata.lower_bound(std::string(kUnreadTensorPrefix));
+  if (unread == file.metadata.end() ||
+      !unread->first.starts_with(kUnreadTensorPrefix)) {
+    return absl::OkStatus();
+  }
+  const auto& [key, description] = *unread;
+  return absl::UnimplementedError(absl::StrCat(
+      "The tensor ", Excerpt(key.substr(kUnreadTensorPrefix.size())),
+      " has the unsupported type ",
+      Excerpt(description.substr(0, description.rfind('['))), ". ", remedy));
+}
+
+// Refuses a file that has tensors, none of which could be read.
+absl::StatusOr<TensorFile> UnlessAllUnread(absl::StatusOr<TensorFile> file) {
+  if (file.ok() && file->tensors.empty()) {
+    TINE_RETURN_IF_ERROR(
+        CheckNoneUnread(*file, "Save it as a plain float or integer type"));
+  }
+  return file;
+}
+
 absl::Status AddView(SafetensorsEntry& entry, const StoragePtr& storage,
                      size_t offset, TensorFile& file) {
   TINE_ASSIGN_OR_RETURN(Tensor view, internal::TensorAccess::MakeDense(
@@ -148,7 +172,10 @@ absl::StatusOr<TensorFile> ReadShards(const std::filesystem::path& folder,
                               absl::StrCat("shard ", Excerpt(shard))));
   }
   for (const auto& [name, shard] : index.shard_of_tensor) {
-    if (file.tensors.contains(name)) continue;
+    if (file.tensors.contains(name) ||
+        file.metadata.contains(absl::StrCat(kUnreadTensorPrefix, name))) {
+      continue;
+    }
     return absl::DataLossError(absl::StrCat(
         "The index puts ", Excerpt(name), " in ", Excerpt(shard),
         ", which lacks it. Get the index and shards of one same checkpoint"));
@@ -187,7 +214,7 @@ SafetensorsHeader LayOut(const TensorFile& file) {
 }  // namespace
 
 absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
-  absl::StatusOr<TensorFile> file = ReadFileOrShards(path);
+  absl::StatusOr<TensorFile> file = UnlessAllUnread(ReadFileOrShards(path));
   if (file.ok()) return file;
   return internal::WithContext(file.status(),
                                internal::Printable(path.native()));
@@ -203,11 +230,15 @@ absl::StatusOr<TensorFile> ParseSafetensors(std::string_view bytes) {
     CopyElements(entry, bytes.substr(header.size), copy.raw_data());
     TINE_RETURN_IF_ERROR(Add(std::move(entry.name), copy, file));
   }
-  return file;
+  return UnlessAllUnread(std::move(file));
 }
 
 absl::Status WriteSafetensors(const std::filesystem::path& path,
                               const TensorFile& file) {
+  TINE_RETURN_IF_ERROR(CheckNoneUnread(
+      file,
+      "It was not read, and would be missing from the new file. To write "
+      "the others, erase its key (kUnreadTensorPrefix) from the metadata"));
   const SafetensorsHeader header = LayOut(file);
   TINE_ASSIGN_OR_RETURN(const std::string start,
                         internal::EncodeSafetensorsHeader(header));

@@ -30,6 +30,13 @@ namespace tine {
 // The format's own limit on a file's JSON header. It holds for an index too.
 inline constexpr size_t kMaxSafetensorsHeaderBytes = 100'000'000;
 
+// A tensor whose type has no DType, such as a complex or 4-bit one, is left out
+// of `tensors`. In its place, `metadata` has a key of this prefix and its name,
+// whose value is its type and shape, such as "C64[2, 3]". So that no tensor is
+// lost unnoticed, WriteSafetensors refuses a file until such keys are erased. A
+// file that has only such tensors is kUnimplemented.
+inline constexpr std::string_view kUnreadTensorPrefix = "tine.unread:";
+
 struct TensorFile {
   std::map<std::string, Tensor> tensors = {};
   std::map<std::string, std::string> metadata = {};

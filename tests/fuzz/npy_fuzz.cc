@@ -17,6 +17,8 @@ std::vector<std::string> tine::fuzz::Seeds() {
   seeds.emplace_back(
       "#{'descr':'>i2','fortran_order':True,'shape':(1,2,1,1,)}|abcd");
   seeds.emplace_back("#{'shape':(0,1,1,),'descr':'b1','fortran_order':False}|");
+  seeds.emplace_back(
+      "#{u'descr':u'float32',u'fortran_order':False,u'shape':(1,)}|abcd");
   return seeds;
 }
 

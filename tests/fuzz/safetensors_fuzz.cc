@@ -46,6 +46,9 @@ std::vector<std::string> tine::fuzz::Seeds() {
       R"(#{"__metadata__":{"k":"v"},)"
       R"("a":{"dtype":"BOOL","shape":[1,1,1],"data_offsets":[0,1]},)"
       R"("b":{"dtype":"I16","shape":[2],"data_offsets":[1,5]}}|abcde)");
+  seeds.emplace_back(
+      R"(#{"a":{"dtype":"F8_E8M0","shape":[2],"data_offsets":[0,2]},)"
+      R"("b":{"dtype":"F4","shape":[4],"data_offsets":[2,4]}}|abcd)");
   return seeds;
 }
 
@@ -57,7 +60,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::vector<char> exact(file.begin(), file.end());
   const std::string_view bytes(exact.data(), exact.size());
   tine::fuzz::WriteFile(folder / "input", bytes);
-  const auto mapped = tine::ReadSafetensors(folder / "input");
+  auto mapped = tine::ReadSafetensors(folder / "input");
   const auto copied = tine::ParseSafetensors(bytes);
   if (copied.ok()) Require(mapped.ok() && Same(*mapped, *copied));
   if (!mapped.ok()) return 0;
@@ -65,6 +68,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const bool is_index = bytes.substr(0, 8).find('\0') == std::string_view::npos;
   Require(copied.ok() || is_index);
 
+  std::erase_if(mapped->metadata, [](const auto& entry) {
+    return entry.first.starts_with(tine::kUnreadTensorPrefix);
+  });
   std::filesystem::remove(folder / "output");
   Require(tine::WriteSafetensors(folder / "output", *mapped).ok());
   Require(Same(*mapped, tine::ReadSafetensors(folder / "output").value()));

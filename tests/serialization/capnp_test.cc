@@ -63,6 +63,31 @@ TEST(CapnpTest, ABadPointerIsRefusedOnArrival) {
   EXPECT_TRUE(Fails(Deserialize<Job>(bytes), Code::kDataLoss, "bounds"));
 }
 
+using Marks = CapnpMessage<test::Marks>;
+
+TEST(CapnpTest, ElementsThatTakeNoRoomAreRead) {
+  Marks marks;
+  marks.builder().initVoids(500'000'000);
+  marks.builder().initNested(2).init(1, 1000);
+  marks.builder().initMore(2)[1].initEmpties(65'536);
+  const Marks back = Deserialize<Marks>(Serialize(marks).value()).value();
+  EXPECT_EQ(back.reader().getVoids().size(), 500'000'000);
+  EXPECT_EQ(back.reader().getNested()[1].size(), 1000);
+  EXPECT_EQ(back.reader().getMore()[1].getEmpties().size(), 65'536);
+}
+
+TEST(CapnpTest, TooManyEmptyStructsAreRefusedOnBothSides) {
+  Marks marks;
+  marks.builder().initMore(2)[1].initEmpties(0xabcd);
+  std::string bytes = Serialize(marks).value();
+  // The list's tag holds its length times 4.
+  bytes.at(bytes.rfind("\x34\xaf\x02") + 3) = '\x7f';
+  EXPECT_TRUE(
+      Fails(Deserialize<Marks>(bytes), Code::kResourceExhausted, "no fields"));
+  marks.builder().initEmpties(0xabcd);
+  EXPECT_TRUE(Fails(Serialize(marks), Code::kResourceExhausted, "no fields"));
+}
+
 TINE_TEST_SUITE(CapnpLaunchTest);
 
 TEST_P(CapnpLaunchTest, AFieldCanBeFetchedPastTheTraversalLimit) {

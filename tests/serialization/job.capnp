@@ -15,3 +15,12 @@ struct Job {
 struct Other {
   name @0 :Text;
 }
+
+struct Marks {
+  voids @0 :List(Void);
+  nested @1 :List(List(Void));
+  empties @2 :List(Empty);
+  more @3 :List(Marks);
+
+  struct Empty {}
+}

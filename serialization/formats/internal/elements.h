@@ -1,4 +1,5 @@
-// A tensor's elements as both formats store them: dense and little-endian.
+// Converts a tensor's elements to and from the form in which .npy and
+// safetensors files store them: dense and little-endian.
 
 #ifndef TINE_SERIALIZATION_FORMATS_INTERNAL_ELEMENTS_H_
 #define TINE_SERIALIZATION_FORMATS_INTERNAL_ELEMENTS_H_
@@ -18,11 +19,12 @@ static_assert(std::endian::native == std::endian::little,
 
 using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
 
-// Passes on the elements in row-major order, copying a few MiB at a time if
-// they are not contiguous. An error unless they are on the CPU.
+// Gives `sink` the tensor's elements in row-major order, copying a few MiB at a
+// time if they are not contiguous. Fails unless the tensor is on the CPU.
 absl::Status WriteElements(const Tensor& tensor, ByteSink sink);
 
-// NumPy takes any nonzero byte for true, but a C++ bool must be 0 or 1.
+// Turns each nonzero byte into 1. NumPy takes any nonzero byte for true, but a
+// C++ bool must be 0 or 1.
 void NormalizeBools(void* bools, size_t count);
 
 }  // namespace tine::internal

@@ -35,7 +35,8 @@ absl::StatusOr<InputFile> InputFile::Open(const std::filesystem::path& path) {
   if (path.native().find('\0') != std::string::npos) {
     return absl::InvalidArgumentError("A file name cannot hold a zero byte");
   }
-  // Looks first, since even opening a pipe or a device has effects.
+  // Checks the path before opening it, since even opening a pipe or a device
+  // has side effects.
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return ErrnoError(errno, "open it");
   TINE_RETURN_IF_ERROR(CheckPlain(status));

@@ -1,4 +1,5 @@
-// Opening a file that a user named, which may be anything.
+// Opens and reads a path that a user gave, which may turn out to be a folder, a
+// pipe or a device.
 
 #ifndef TINE_SERIALIZATION_FORMATS_INTERNAL_INPUT_FILE_H_
 #define TINE_SERIALIZATION_FORMATS_INTERNAL_INPUT_FILE_H_
@@ -12,12 +13,13 @@
 
 namespace tine::internal {
 
-// Errors leave it to the caller to name the path.
+// An open, plain file. Errors do not name its path; the caller adds that.
 struct InputFile {
-  // Refuses all but a plain file with something in it, and never waits for a
+  // Refuses anything but a plain file that is not empty, and never waits for a
   // pipe's writer.
   static absl::StatusOr<InputFile> Open(const std::filesystem::path& path);
 
+  // Reads exactly `count` bytes, or reports the file as truncated.
   absl::Status ReadAt(size_t offset, size_t count, void* to) const;
 
   DescriptorPtr descriptor;

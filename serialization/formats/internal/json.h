@@ -1,4 +1,5 @@
-// Reading JSON as a stream of values, with no tree in memory.
+// Reads JSON as a stream of values, with no tree in memory, and quotes strings
+// for writing it.
 
 #ifndef TINE_SERIALIZATION_FORMATS_INTERNAL_JSON_H_
 #define TINE_SERIALIZATION_FORMATS_INTERNAL_JSON_H_
@@ -37,7 +38,8 @@ struct JsonValue {
 using JsonPath = absl::Span<const std::string>;
 using JsonVisitor = absl::FunctionRef<absl::Status(JsonPath, const JsonValue&)>;
 
-// Visits every value, a container before its contents, up to the first error.
+// Calls `visitor` on every value in `text`, on a container before its contents,
+// and stops at the first error.
 absl::Status VisitJson(std::string_view text, JsonVisitor visitor);
 
 // `text` as a JSON string. An error unless it is UTF-8.

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <set>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/serialization/formats/internal/diagnosis.h"
@@ -27,6 +29,39 @@ constexpr TypeCode kTypeCodes[] = {
     {DType::kInt64, "i8"},   {DType::kUInt8, "u1"},   {DType::kUInt16, "u2"},
     {DType::kUInt32, "u4"},  {DType::kUInt64, "u8"},  {DType::kBool, "b1"},
 };
+
+// The other spellings that numpy.dtype takes, which writers other than NumPy
+// use. C's types have the sizes that they have on 64-bit Linux.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"f2", "e half float16"},
+    {"f4", "f single float32"},
+    {"f8", "d double float float_ float64"},
+    {"i1", "b byte int8"},
+    {"i2", "h short int16"},
+    {"i4", "i intc int32"},
+    {"i8", "l q n p int int_ intp long longlong int64"},
+    {"u1", "B ubyte uint8"},
+    {"u2", "H ushort uint16"},
+    {"u4", "I uintc uint32"},
+    {"u8", "L Q N P uint uintp ulong ulonglong uint64"},
+    {"b1", "? bool bool_"},
+    {"O", "object object_"},
+    {"U", "str str_ bytes bytes_"},
+    {"c", "F D G"},
+};
+
+std::string_view CanonicalCode(std::string_view spelling) {
+  if (spelling.starts_with("datetime64") ||
+      spelling.starts_with("timedelta64")) {
+    return "M";
+  }
+  for (const auto& [code, aliases] : kAliases) {
+    for (const std::string_view alias : absl::StrSplit(aliases, ' ')) {
+      if (alias == spelling) return code;
+    }
+  }
+  return spelling;
+}
 
 std::string_view DescribeUnsupported(std::string_view code) {
   switch (code.empty() ? '\0' : code[0]) {
@@ -90,6 +125,8 @@ class HeaderParser {
   }
 
   absl::StatusOr<std::string_view> TakeString() {
+    // Python 2 marks its text with u, and Python 3 its bytes with b.
+    if (NextIs("u") || NextIs("b")) rest_.remove_prefix(1);
     if (!NextIs("'") && !NextIs("\"")) return Expected("a string");
     const size_t end = rest_.find(rest_[0], 1);
     if (end == std::string_view::npos) return Expected("a whole string");
@@ -115,7 +152,7 @@ class HeaderParser {
     TINE_ASSIGN_OR_RETURN(const std::string_view descr, TakeString());
     header_.big_endian = descr.starts_with('>');
     const std::string_view code =
-        descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+        CanonicalCode(descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0));
     const auto* type = std::ranges::find(kTypeCodes, code, &TypeCode::code);
     if (type == std::end(kTypeCodes)) {
       return absl::UnimplementedError(absl::StrCat("With dtype ",

@@ -1,4 +1,5 @@
-// The header of an .npy file: a Python dict literal that describes the array.
+// Parses and writes the header of an .npy file, which is a Python dict literal
+// that describes the array.
 
 #ifndef TINE_SERIALIZATION_FORMATS_INTERNAL_NPY_HEADER_H_
 #define TINE_SERIALIZATION_FORMATS_INTERNAL_NPY_HEADER_H_

@@ -44,6 +44,9 @@ constexpr TypeName kTypeNames[] = {
     {DType::kBool, "BOOL"},
     {DType::kFloat8E4M3, "F8_E4M3"},
     {DType::kFloat8E5M2, "F8_E5M2"},
+    {DType::kFloat8E4M3Fnuz, "F8_E4M3FNUZ"},
+    {DType::kFloat8E5M2Fnuz, "F8_E5M2FNUZ"},
+    {DType::kFloat8E8M0, "F8_E8M0"},
 };
 
 template <typename... Parts>
@@ -81,6 +84,7 @@ class EntryReader {
     entry_.shape = *std::move(shape_);
     entry_.begin = (*offsets_)[0];
     entry_.end = (*offsets_)[1];
+    if (entry_.unknown_type) return std::move(entry_);
     const absl::StatusOr<size_t> bytes = DenseBytes(entry_.dtype, entry_.shape);
     if (!bytes.ok()) return WithContext(bytes.status(), Excerpt(entry_.name));
     if (*bytes != entry_.end - entry_.begin) {
@@ -97,11 +101,10 @@ class EntryReader {
     const auto* type =
         std::ranges::find(kTypeNames, value.text, &TypeName::name);
     if (type == std::end(kTypeNames)) {
-      return absl::UnimplementedError(absl::StrCat(
-          "The tensor ", Excerpt(entry_.name), " has the unsupported type ",
-          Excerpt(value.text), ". Save it as a plain float or integer type"));
+      entry_.unknown_type = value.text;
+    } else {
+      entry_.dtype = type->dtype;
     }
-    entry_.dtype = type->dtype;
     has_type_ = true;
     return absl::OkStatus();
   }
@@ -222,6 +225,16 @@ absl::Status CheckCoverage(const SafetensorsHeader& header, size_t file_size) {
                    " bytes after its last tensor. Download or write it again"));
 }
 
+// Moves the entries that no Tensor can hold into the metadata.
+void SetAsideUnknownTypes(SafetensorsHeader& header) {
+  std::erase_if(header.entries, [&](const SafetensorsEntry& entry) {
+    if (!entry.unknown_type) return false;
+    header.metadata[absl::StrCat(kUnreadTensorPrefix, entry.name)] =
+        *entry.unknown_type + DimsToString(entry.shape);
+    return true;
+  });
+}
+
 absl::StatusOr<std::string> EncodeMetadata(
     const std::map<std::string, std::string>& metadata) {
   std::string members;
@@ -263,6 +276,7 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
     return std::pair(entry.begin, entry.end);
   });
   TINE_RETURN_IF_ERROR(CheckCoverage(header, file.size()));
+  SetAsideUnknownTypes(header);
   return header;
 }
 

@@ -15,7 +15,8 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// By its name alone: a download cache links each shard to a file elsewhere.
+// Judges by the name alone and follows no links, since a download cache makes
+// each shard a link to a file elsewhere.
 bool StaysInFolder(std::string_view name) {
   return !name.empty() && name.size() < PATH_MAX && !name.starts_with('/') &&
          !absl::StrContains(name, '\0') &&

@@ -1,4 +1,5 @@
-// The JSON file that says which shard of a checkpoint holds each tensor.
+// Parses a sharded checkpoint's index, the JSON file that says which shard
+// holds each tensor.
 
 #ifndef TINE_SERIALIZATION_FORMATS_INTERNAL_SHARD_INDEX_H_
 #define TINE_SERIALIZATION_FORMATS_INTERNAL_SHARD_INDEX_H_
@@ -14,7 +15,7 @@ namespace tine::internal {
 struct ShardIndex {
   // Each shard is a normalized path inside the index's folder.
   std::map<std::string, std::string> shard_of_tensor = {};
-  // The scalars in its "metadata", as text.
+  // The scalar values in the index's "metadata" object, as text.
   std::map<std::string, std::string> metadata = {};
 };
 

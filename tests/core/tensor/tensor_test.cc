@@ -251,8 +251,20 @@ TEST(Cast, WidensFloat8ButDoesNotMakeIt) {
               ElementsAre(0x1p-9F, 1, -352, 384, 448, IsNan()));
   EXPECT_THAT(widen(DType::kFloat8E5M2),
               ElementsAre(0x1p-16F, 0.5F, -57344, kInfinity, IsNan(), IsNan()));
-  EXPECT_EQ(Code(Counting({1}).Cast(DType::kFloat8E4M3)),
-            StatusCode::kUnimplemented);
+  EXPECT_THAT(widen(DType::kFloat8E4M3Fnuz),
+              ElementsAre(0x1p-10F, 0.5F, -176, 192, 224, 240));
+  EXPECT_THAT(widen(DType::kFloat8E5M2Fnuz),
+              ElementsAre(0x1p-17F, 0.25F, -28672, 32768, 49152, 57344));
+  EXPECT_THAT(widen(DType::kFloat8E8M0),
+              ElementsAre(0x1p-126F, 0x1p-71F, 0x1p124F, 0.125F, 0.5F, 1));
+  bytes[0] = 0x80;
+  bytes[1] = 0xff;
+  EXPECT_THAT(widen(DType::kFloat8E4M3Fnuz)[0], IsNan());
+  EXPECT_THAT(widen(DType::kFloat8E5M2Fnuz)[0], IsNan());
+  EXPECT_THAT(widen(DType::kFloat8E8M0)[1], IsNan());
+  for (const DType dtype : {DType::kFloat8E4M3, DType::kFloat8E8M0}) {
+    EXPECT_EQ(Code(Counting({1}).Cast(dtype)), StatusCode::kUnimplemented);
+  }
 }
 
 // Tries every finite value, and the floats around the tie above each.

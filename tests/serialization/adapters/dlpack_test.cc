@@ -93,7 +93,8 @@ TYPED_TEST(DLPack, ImportTakesNegativeStridesAndNoDeleter) {
 
 TYPED_TEST(DLPack, EveryTypeComesBackAsTheSameSharedMemory) {
   // In the order of DType, as dlpack.h numbers them.
-  constexpr int kCodes[] = {2, 2, 2, 4, 0, 0, 0, 0, 1, 1, 1, 1, 6, 10, 12};
+  constexpr int kCodes[] = {2, 2, 2, 4, 0,  0,  0,  0,  1,
+                            1, 1, 1, 6, 10, 12, 11, 13, 14};
   for (int number = 0; number < std::ssize(kCodes); ++number) {
     const auto dtype = static_cast<DType>(number);
     for (const std::vector<int64_t>& shape :

@@ -75,6 +75,36 @@ TEST_F(Npy, ReadsHeadersOfOtherWritersAndOfPython2) {
   }
 }
 
+TEST_F(Npy, ReadsEachSpellingOfAType) {
+  const auto read = [](std::string_view descr) {
+    return ParseNpy(WithHeader(absl::StrCat(
+        "{u'descr':", descr, ",u'fortran_order':False,u'shape':(0,)}")));
+  };
+  for (const auto& [descr, dtype] : {std::pair("'float32'", "float32"),
+                                     {"u'<f4'", "float32"},
+                                     {"b'<i2'", "int16"},
+                                     {"'<f'", "float32"},
+                                     {"'float'", "float64"},
+                                     {"'half'", "float16"},
+                                     {"'b'", "int8"},
+                                     {"'B'", "uint8"},
+                                     {"'?'", "bool"},
+                                     {"'bool'", "bool"},
+                                     {"'>i'", "int32"},
+                                     {"'int'", "int64"},
+                                     {"'uint64'", "uint64"}}) {
+    EXPECT_EQ(DTypeName(read(descr).value().dtype()), dtype) << descr;
+  }
+  for (const auto& [descr, reason] : {std::pair("'object'", "an object array"),
+                                      {"'complex64'", "complex"},
+                                      {"'datetime64[D]'", "of dates"},
+                                      {"'float128'", "unsupported"},
+                                      {"''", "unsupported"}}) {
+    EXPECT_TRUE(
+        Refused(read(descr).status(), reason, StatusCode::kUnimplemented));
+  }
+}
+
 TEST_F(Npy, AnyNonzeroByteBecomesAValidBool) {
   const Tensor tensor = *ParseNpy(
       WithHeader("{'descr':'|b1','fortran_order':False,'shape':(1,)}", "\xff"));

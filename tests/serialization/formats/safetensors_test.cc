@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "gtest/gtest.h"
@@ -111,6 +112,48 @@ TEST_F(Safetensors, TakesNullMetadataUnknownFieldsAndAnyTrueByte) {
                            "'shape':[1],'dtype':'BOOL'},'__metadata__':null}",
                            "\x07")));
   EXPECT_EQ(*static_cast<const uint8_t*>(file.tensors.at("a").raw_data()), 1);
+}
+
+// A tensor "good" of one byte, and a tensor "scale" of two.
+std::string WithScale(std::string_view type, std::string_view shape) {
+  return WithHeader(
+      absl::StrCat("{", Entry("good", "[1]", "[0,1]"), ",'scale':{'dtype':'",
+                   type, "','shape':", shape, ",'data_offsets':[1,3]}}"),
+      "\x05\x40\x7f");
+}
+
+TEST_F(Safetensors, ReadsAndWritesTheNewerFloat8Types) {
+  for (const auto& [type, values] :
+       std::map<std::string, std::vector<double>>{{"F8_E4M3FNUZ", {1, 240}},
+                                                  {"F8_E5M2FNUZ", {1, 57344}},
+                                                  {"F8_E8M0", {0x1p-63, 1}}}) {
+    const TensorFile file = ParseSafetensors(WithScale(type, "[2]")).value();
+    EXPECT_EQ(Doubles(file.tensors.at("scale")), values) << type;
+    ASSERT_TRUE(WriteSafetensors(Path("a"), file).ok());
+    EXPECT_TRUE(absl::StrContains(Contents(Path("a")), Json("'" + type + "'")));
+  }
+}
+
+TEST_F(Safetensors, ATensorOfAnUnknownTypeIsListedAndNotLostUnnoticed) {
+  const std::string bytes = WithScale("F4", "[2,2]");
+  Save("shard", bytes);
+  const auto index =
+      Save("index", Json("{'weight_map':{'good':'shard','scale':'shard'}}"));
+  for (TensorFile file :
+       {ParseSafetensors(bytes).value(), ReadSafetensors(Path("shard")).value(),
+        ReadSafetensors(index).value()}) {
+    EXPECT_EQ(file.tensors.size(), 1);
+    EXPECT_EQ(Doubles(file.tensors.at("good")), std::vector<double>({5}));
+    EXPECT_EQ(file.metadata, Metadata({{"tine.unread:scale", "F4[2, 2]"}}));
+    EXPECT_TRUE(Refused(WriteSafetensors(Path("a"), file),
+                        "\"scale\" has the unsupported type \"F4\"",
+                        StatusCode::kUnimplemented));
+    file.metadata.clear();
+    EXPECT_TRUE(WriteSafetensors(Path("a"), file).ok());
+  }
+  EXPECT_TRUE(
+      Refused(ParseSafetensors(bytes.substr(0, bytes.size() - 1)).status(),
+              "truncated"));
 }
 
 TEST_F(Safetensors, WritesViewsAlignedOverTheFileTheyCameFrom) {

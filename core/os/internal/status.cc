@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <sys/resource.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <exception>
 #include <memory>
@@ -22,13 +23,21 @@ std::string Remedy(int error) {
     return absl::StrCat(". The limit is ", limit.rlim_cur,
                         " descriptors; raise it with `ulimit -n`");
   }
-  // Callers handle a descriptor that would block; what is left is fork's.
+  // Callers deal with a descriptor that would block, so an EAGAIN that gets
+  // here comes from fork.
   if (error == EAGAIN) return ". Raise `ulimit -u` or the cgroup's pids.max";
   if (error == ENFILE) return ". Raise fs.file-max";
   if (error == ENOMEM) {
     return ". Free some memory, or raise the memory limit or vm.max_map_count";
   }
   return "";
+}
+
+// Whether `code` breaks a line, or changes the order in which text is shown.
+bool RearrangesText(uint32_t code) {
+  return code == 0x061c || code == 0x200e || code == 0x200f ||
+         (code >= 0x2028 && code <= 0x202e) ||
+         (code >= 0x2066 && code <= 0x206f);
 }
 
 // The length of the printable character that `text` starts with, or 0.
@@ -47,7 +56,8 @@ size_t PrintableLength(std::string_view text) {
   // Below 0xa0 are the C1 controls; the other minimums rule out overlong forms.
   constexpr uint32_t kLeast[] = {0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kLeast[length] && code <= 0x10ffff && !surrogate ? length : 0;
+  const bool valid = code >= kLeast[length] && code <= 0x10ffff && !surrogate;
+  return valid && !RearrangesText(code) ? length : 0;
 }
 
 std::string CurrentExceptionType() {

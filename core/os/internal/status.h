@@ -1,4 +1,5 @@
-// Making and passing on errors.
+// Helpers that make an absl::Status, pass one on, and keep its text safe to
+// print.
 
 #ifndef TINE_CORE_OS_INTERNAL_STATUS_H_
 #define TINE_CORE_OS_INTERNAL_STATUS_H_
@@ -33,21 +34,25 @@
 
 namespace tine::internal {
 
-// "Cannot <action>: <reason>", with the errno's code. For a limit of the
-// system, also says how to raise it.
+// An error that reads "Cannot <action>: <reason>", with the status code that
+// fits the errno `error`. For a limit of the system, it also says how to raise
+// that limit.
 absl::Status ErrnoError(int error, std::string_view action);
 
 // `status` with "<context>: " before its message, and the same payloads.
 absl::Status WithContext(const absl::Status& status, std::string_view context);
 
-// `text` with control characters and invalid UTF-8 escaped, so that a name
-// from a user or a file cannot command the terminal that shows it.
+// `text` on one line, with a \xNN escape for each byte of a control character,
+// a line separator, a mark that reorders text, or invalid UTF-8. So a name from
+// a user or a file cannot command the terminal that shows it, or pose as
+// another line of output.
 std::string Printable(std::string_view text);
 
 // The exception being handled, as kUnknown with its type and what(). Call it
 // only inside a catch block.
 absl::Status CurrentExceptionStatus();
 
+// Repeats the system call `call` for as long as it fails with EINTR.
 template <typename Call>
 auto RetryOnInterrupt(const Call& call) {
   auto result = call();

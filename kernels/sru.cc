@@ -96,8 +96,8 @@ absl::StatusOr<SruResult> ForwardOnGpu(const SruModel& model,
   return result;
 }
 
-// Pads where the sequences are, so that the batch crosses the bus once each
-// way.
+// Pads the sequences on the device that holds them, so that the batch is copied
+// to the GPU and back only once.
 absl::StatusOr<std::vector<Tensor>> ForwardPadded(
     const SruModel& model, const std::vector<Tensor>& sequences) {
   std::vector<Tensor> outputs;

@@ -94,7 +94,7 @@ absl::StatusOr<SruLayer> ReadLayer(const StateDict& state_dict, size_t index) {
   return layer;
 }
 
-// The package normalizes every layer or none.
+// The Python sru package normalizes either every layer or none.
 absl::Status RefusePartialLayerNorm(const std::vector<SruLayer>& layers) {
   const auto normalized = [](const SruLayer& layer) {
     return layer.layer_norm_weight.has_value();

@@ -16,8 +16,8 @@
 namespace tine::internal {
 namespace {
 
-// Tensors whose bytes overlap. Several are copied as that range of bytes, to
-// go on overlapping; one alone is copied densely.
+// A group of tensors whose bytes overlap. A group of several is copied as one
+// range of bytes, so that they still overlap; a lone tensor is copied densely.
 struct Cluster {
   const std::byte* begin;
   const std::byte* end;

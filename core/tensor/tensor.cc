@@ -26,7 +26,8 @@ using internal::Allocation;
 using internal::StoragePtr;
 using internal::TensorAccess;
 
-// Shared memory as Wrap found it, when the caller forbade writing to it.
+// A read-only view of a shared storage, for when Wrap is given tine's own
+// shared memory as const.
 class ReadOnlyStorage final : public internal::Storage {
  public:
   explicit ReadOnlyStorage(StoragePtr shared)
@@ -73,7 +74,8 @@ absl::StatusOr<Allocation> AllocateOnGpu(size_t bytes,
 
 absl::StatusOr<Allocation> AllocatePinned(size_t bytes, bool shared,
                                           bool zeroed) {
-  // Not from a slab, all of which would be locked.
+  // Pinned memory does not come from a slab, since the whole slab would be
+  // page-locked.
   TINE_ASSIGN_OR_RETURN(
       StoragePtr storage,
       shared ? internal::CreateSharedStorage(bytes)
@@ -148,8 +150,9 @@ bool MayOverlap(const Tensor& a, const Tensor& b) {
 constexpr int64_t kEmptyShape[] = {0};
 constexpr int64_t kEmptyStrides[] = {1};
 
-// Never destroyed. It is a template because Tensor::Body is private, and not a
-// function's static because a fork can copy that one's lock while it is held.
+// The body that all default-constructed tensors share, never destroyed. It is a
+// template because Tensor::Body is private. It is not a function's static
+// variable, whose initialization lock a fork can copy while it is held.
 template <typename Body>
 union ImmortalEmpty {
   constexpr ImmortalEmpty()

@@ -119,7 +119,7 @@ absl::StatusOr<Tensor> Tensor::Reshape(Dims new_shape) const {
     *rest = static_cast<int64_t>(nbytes() / bytes);
     bytes *= *rest;
   }
-  // Beside a size of 0, "the rest" could be anything.
+  // If another size is 0, any value would fit the size that is to be inferred.
   const bool ambiguous = rest != view.shape.end() && *rest != 0 && bytes == 0;
   if (bytes != nbytes() || ambiguous) {
     return absl::InvalidArgumentError(absl::StrCat(

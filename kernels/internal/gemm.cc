@@ -30,7 +30,8 @@ int64_t RoundUp(int64_t value, int64_t to) { return DivideUp(value, to) * to; }
 arch_t ChooseArchitecture() {
   const arch_t detected = bli_arch_query_id();
 #if defined(__x86_64__) && defined(BLIS_CONFIG_HASWELL)
-  // BLIS goes by model number, and gives a CPU newer than itself plain C.
+  // BLIS picks kernels by the CPU's model number, and falls back to plain C on
+  // a CPU that is newer than BLIS.
   if (detected == BLIS_ARCH_GENERIC &&
       std::getenv("BLIS_ARCH_TYPE") == nullptr &&
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
@@ -197,7 +198,8 @@ struct Share {
   int64_t width;
 };
 
-// The part of c that each thread takes: the squarest, which packs the least.
+// The block of c that each thread computes. The squarest block is chosen, since
+// it needs the least packing.
 Share ShareOfEachThread(const MicroKernels& kernels, int64_t m, int64_t n,
                         int64_t k) {
   const double multiplies =

@@ -12,13 +12,14 @@
 
 namespace tine::internal {
 
-// Runs a kernel of sru_kernels.cu on at least `threads` threads, not 0.
+// Queues the kernel `name` of sru_kernels.cu on at least `threads` (not 0) GPU
+// threads. `argument` points to the one struct that the kernel takes.
 absl::Status LaunchSruKernel(int device, const std::string& name,
                              int64_t threads, const void* argument);
 
-// product = left × right, or left × rightᵀ. All are contiguous, not empty, and
-// of one dtype and GPU. `left` and `product` count as matrices of their last
-// size.
+// Queues product = left × right, or left × rightᵀ. The tensors must be
+// contiguous, not empty, and of one dtype and GPU. `left` and `product` are
+// taken as matrices whose rows are their last dimension.
 absl::Status GemmOnGpu(const Tensor& left, const Tensor& right,
                        bool transpose_right, const Tensor& product);
 

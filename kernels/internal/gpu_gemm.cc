@@ -18,7 +18,8 @@
 namespace tine::internal {
 namespace {
 
-// Spelled out, since the header overloads the name.
+// The type of cublasGemmEx is spelled out, since cuBLAS's header overloads the
+// name.
 using GemmEx = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t,
                                   cublasOperation_t, int, int, int, const void*,
                                   const void*, cudaDataType, int, const void*,
@@ -60,7 +61,8 @@ struct Cublas {
         "Cannot load ", name, ". Install it, or add it to LD_LIBRARY_PATH"));
   }
 
-  // A handle has one stream at a time.
+  // Held from choosing the stream to the call, since a cuBLAS handle has one
+  // stream at a time.
   std::mutex mutex;
   decltype(&cublasCreate_v2) create = nullptr;
   decltype(&cublasSetStream_v2) set_stream = nullptr;

@@ -10,7 +10,8 @@
 #include "tine/kernels/internal/gpu_calls.h"
 #include "tine/kernels/internal/sru_gpu_threads.h"
 
-// As plain bytes, so that no CUDA runtime registers it as the program starts.
+// The compiled kernels are embedded as plain bytes, so that no CUDA runtime
+// registers them as the program starts.
 asm(".pushsection .rodata\n"
     ".balign 64\n"
     "tine_sru_fatbin:\n"

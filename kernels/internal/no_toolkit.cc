@@ -1,4 +1,4 @@
-// gpu_calls.h, where the build found no CUDA Toolkit.
+// Implements gpu_calls.h in a build that found no CUDA Toolkit.
 
 #include "tine/core/cuda/devices.h"
 #include "tine/kernels/internal/gpu_calls.h"

@@ -21,7 +21,7 @@ constexpr size_t kOverreadBytes = 1024;
 
 class IdleBlocks {
  public:
-  // Null if there is none of that size.
+  // Takes a kept block of that size, or returns null.
   float* Take(size_t bytes) {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(blocks_, bytes, &Block::bytes);
@@ -76,7 +76,8 @@ void RecycleScratch::operator()(float* data) const {
 absl::StatusOr<Scratch> TakeScratch(int64_t count) {
   size_t bytes = count * sizeof(float) + kOverreadBytes;
   if (bytes <= kIdleLimit) {
-    // Few sizes make reuse likely, and pages never touched cost nothing.
+    // Rounds up to a power of two, which makes reuse likely. Pages that are
+    // never touched cost nothing.
     bytes = std::bit_ceil(std::max(bytes, kSmallestBlock));
     if (float* data = PerProcess<IdleBlocks>().Take(bytes)) {
       return Scratch(data, {bytes});

@@ -1,5 +1,5 @@
-// Whether an SRU's tensors fit together. The model is a plain struct, so each
-// forward pass asks again.
+// Checks that the tensors of an SRU model fit together. The model is a plain
+// struct that users can change, so each forward pass checks it again.
 
 #ifndef TINE_KERNELS_INTERNAL_SRU_CHECK_H_
 #define TINE_KERNELS_INTERNAL_SRU_CHECK_H_
@@ -17,23 +17,25 @@ namespace tine::internal {
 
 inline constexpr std::string_view kSruInputToHidden = "input_to_hidden.weight";
 
-// Such as "rnn_lst.0.bias".
+// The state dict's name for a layer's tensor, such as "rnn_lst.0.bias".
 std::string SruTensorName(size_t layer, std::string_view field);
 
+// The error for a model that lacks the tensor `name`.
 absl::Status MissingSruTensor(std::string_view name);
 
-// Errors use the state dict's names.
+// OK if the model's tensors fit together. An error calls a tensor by its name
+// in the state dict.
 absl::Status CheckSruModel(const SruModel& model);
 
-// `tensor`, contiguous and in that form, copied only if need be. An error that
-// starts with `name` unless it is floating-point, or if it would leave a GPU
-// for the CPU.
+// `tensor` as a contiguous tensor with that device and dtype, copied only if
+// need be. Fails, with `name` at the start of the message, if the tensor is not
+// floating-point or would have to move from a GPU to the CPU.
 absl::StatusOr<Tensor> AsDense(const Tensor& tensor, std::string_view name,
                                Device device = Device::Cpu(),
                                DType dtype = DType::kFloat32);
 
-// Calls visit(tensor, layer, name) on each, up to the first error. `Model` is
-// SruModel, const or not.
+// Calls visit(tensor, layer index, name) on each of the model's tensors, and
+// stops at the first error. `Model` is SruModel, const or not.
 template <typename Model, typename Visit>
 absl::Status ForEachSruTensor(Model& model, Visit visit) {
   absl::Status status;

@@ -1,4 +1,4 @@
-// The SRU's layers on the CPU, over arguments that have been checked.
+// Runs the SRU's layers on the CPU. The caller has checked the arguments.
 
 #ifndef TINE_KERNELS_INTERNAL_SRU_CPU_H_
 #define TINE_KERNELS_INTERNAL_SRU_CPU_H_

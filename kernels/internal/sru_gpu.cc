@@ -11,7 +11,7 @@
 namespace tine::internal {
 namespace {
 
-// Like `steps`, but `width` wide.
+// A new tensor like `steps`, but whose last dimension is `width`.
 absl::StatusOr<Tensor> NewSteps(const Tensor& steps, int64_t width) {
   return Tensor::Empty({steps.shape()[0], steps.shape()[1], width},
                        {.dtype = steps.dtype(), .device = steps.device()});

@@ -1,5 +1,5 @@
-// The SRU's layers on a GPU, over arguments that have been checked. The work is
-// queued on the current stream.
+// Queues the SRU's layers on the current stream of a GPU. The caller has
+// checked the arguments.
 
 #ifndef TINE_KERNELS_INTERNAL_SRU_GPU_H_
 #define TINE_KERNELS_INTERNAL_SRU_GPU_H_
@@ -12,7 +12,7 @@
 
 namespace tine::internal {
 
-// All are contiguous, not empty, and on the model's GPU.
+// One batch's tensors. All are contiguous, not empty, and on the model's GPU.
 struct SruGpuBatch {
   // [length, batch, input_size], of the model's dtype.
   Tensor input;
@@ -22,12 +22,12 @@ struct SruGpuBatch {
   Tensor state;
 };
 
-// Gives the top layer's outputs.
+// Queues every layer, and returns the tensor for the top layer's outputs.
 absl::StatusOr<Tensor> RunSruOnGpu(const SruModel& model,
                                    const SruGpuBatch& batch);
 
-// One layer's recurrence alone. Here `batch` has that layer's input and state,
-// and `products` is the input times the layer's weight.
+// Queues only the recurrence of one layer. Here `batch` has that layer's input
+// and state, and `products` is the input times the layer's weight.
 absl::Status RecurOnGpu(const SruOptions& options, const SruLayer& layer,
                         const SruGpuBatch& batch, const Tensor& products,
                         const Tensor& output);

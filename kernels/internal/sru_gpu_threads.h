@@ -1,8 +1,9 @@
 // What each GPU thread of the SRU's kernels does. nvcc compiles it for the GPU,
 // and the tests compile it for the host, so it includes no CUDA header.
 //
-// `Math` is as sru_cell.inc wants it for floats, and also has Rsqrt, the stored
-// type Element, and Widen and Narrow between that and float.
+// `Math` has the functions on floats that sru_cell.inc needs. It also has
+// Rsqrt, the stored type Element, and Widen and Narrow to convert between
+// Element and float.
 
 #ifndef TINE_KERNELS_INTERNAL_SRU_GPU_THREADS_H_
 #define TINE_KERNELS_INTERNAL_SRU_GPU_THREADS_H_
@@ -57,11 +58,12 @@ struct Normalization {
   int64_t width;
 };
 
-// Each step needs the last one's state but not its loads, so this many steps
-// are loaded while the ones before them are computed.
+// A step's loads do not depend on the state that the step before it computes.
+// So this many steps are loaded while the ones before them are computed.
 inline constexpr int kStepsAhead = 8;
 
-// As stored: converting a value would wait for its load.
+// The loaded inputs of kStepsAhead steps. They keep their stored type, since
+// converting a value would wait for its load to finish.
 template <typename Element>
 struct StepInputs {
   Element candidate[kStepsAhead];
@@ -135,7 +137,8 @@ TINE_SRU_INLINE void Recur(const Recurrence& job, int64_t thread) {
   }
 }
 
-// `lanes` threads share the row, and `sum` adds a value over all of them.
+// Normalizes one row. `lanes` threads share it, and `sum` adds a value over all
+// of them.
 template <typename Math, typename Sum>
 TINE_SRU_INLINE void Normalize(const Normalization& job, int64_t row, int lane,
                                int lanes, Sum sum) {

@@ -18,7 +18,8 @@ struct GpuMath {
   static __device__ float MulAdd(float a, float b, float c) {
     return fmaf(a, b, c);
   }
-  // The quick forms are within about 1e-6, and these lie on the serial chain.
+  // These use the fast intrinsics, which are within about 1e-6, since each step
+  // must wait for the result of the one before.
   static __device__ float Sigmoid(float x) {
     return __fdividef(1.0F, 1.0F + __expf(-x));
   }

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstddef>
 
-// Highway compiles this file once for each instruction set. These would add
-// nothing for floats.
+// Highway compiles this file once for each instruction set. The sets that are
+// disabled here would be no faster on floats.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS                                           \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | \

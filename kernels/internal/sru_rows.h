@@ -8,7 +8,8 @@
 
 namespace tine::internal {
 
-// A run of one direction's units. Each pointer is to the first unit's value.
+// The parameters of consecutive hidden units of one direction. Each pointer is
+// to the first unit's value.
 struct SruUnits {
   int64_t count = 0;
   const float* forget_weight = nullptr;
@@ -22,9 +23,9 @@ struct SruUnits {
   bool use_tanh = false;
 };
 
-// Advances `state` by a step and writes `output`. The skip term is `residual`
-// times scale_x, unless that is null. `products` lies in scratch memory, since
-// whole vectors are read from it.
+// Advances `state` by one step and writes `output`. The skip term is `residual`
+// times scale_x, unless `residual` is null. `products` must lie in scratch
+// memory (scratch.h), since vector loads may read past its end.
 void StepSruUnits(const SruUnits& units, const float* products,
                   const float* residual, float* state, float* output);
 

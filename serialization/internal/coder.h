@@ -1,7 +1,8 @@
-// What the templates write to and read from. They hide Cap'n Proto, which keeps
-// tine's headers quick to compile.
+// Encoder and Decoder, the interfaces through which the templates in wire.h
+// write and read values. They hide Cap'n Proto, which keeps tine's headers
+// quick to compile.
 //
-// Errors stick: after the first, calls do nothing and reads give zeros.
+// The first error is kept: after it, calls do nothing and reads give zeros.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_CODER_H_
 #define TINE_SERIALIZATION_INTERNAL_CODER_H_
@@ -22,6 +23,7 @@ namespace tine::internal {
 
 class Descriptor;
 
+// Holds the first error of an Encoder or a Decoder.
 class Coder {
  public:
   bool ok() const { return status_.ok(); }
@@ -41,12 +43,13 @@ class Encoder : public Coder {
   virtual void WriteBytes(const void* data, size_t size) = 0;
   virtual void WriteTensor(const Tensor& tensor) = 0;
   virtual void WriteDescriptor(std::shared_ptr<Descriptor> descriptor) = 0;
-  // Exactly `count` values follow, then EndList.
+  // Starts a list. Write exactly `count` values, and then call EndList.
   virtual void BeginList(size_t count) = 0;
   virtual void EndList() = 0;
 
-  // Says that what is written next is about to be destroyed, so that a recycled
-  // tensor in it can be handed over instead of copied.
+  // Tells the encoder that the values written next are about to be destroyed,
+  // so that it can hand a recycled tensor over to the receiver instead of
+  // copying it.
   void set_owns_value(bool owns) { owns_value_ = owns; }
 
  protected:
@@ -63,11 +66,12 @@ class Decoder : public Coder {
   virtual int64_t ReadSigned() = 0;
   virtual uint64_t ReadUnsigned() = 0;
   virtual double ReadReal() = 0;
-  // A view into the message.
+  // The result points into the message, and is valid only as long as that is.
   virtual std::string_view ReadBytes() = 0;
   virtual Tensor ReadTensor() = 0;
   virtual std::shared_ptr<Descriptor> ReadDescriptor() = 0;
-  // Returns the count. All of the values must be read before EndList.
+  // Enters a list, and returns its length. Read all of its values before
+  // EndList.
   virtual size_t BeginList() = 0;
   virtual void EndList() = 0;
 
@@ -78,7 +82,7 @@ class Decoder : public Coder {
   ~Decoder() = default;
 };
 
-// Each writes or reads exactly one value.
+// Callbacks that write or read exactly one value, which may be a list.
 using ValueWriter = absl::FunctionRef<void(Encoder&)>;
 using ValueReader = absl::FunctionRef<void(Decoder&)>;
 
@@ -88,8 +92,9 @@ class TypeSignature {
  public:
   void Append(std::string_view text) { text_ += text; }
   void AppendNumber(size_t number);
-  // Appends what `describe` does, unless it is already running: a type that
-  // contains itself gets "^N", for the Nth enclosing user type.
+  // Calls `describe` to append the user type whose tag is `type`. Within a type
+  // that contains itself, it appends "^N" instead, meaning the Nth enclosing
+  // user type.
   void AppendOnce(const void* type, absl::FunctionRef<void()> describe);
 
   const std::string& text() const { return text_; }

@@ -1,3 +1,6 @@
+// Finds how to copy a broadcast view without copying the elements that it
+// repeats.
+
 #ifndef TINE_SERIALIZATION_INTERNAL_COMPACT_LAYOUT_H_
 #define TINE_SERIALIZATION_INTERNAL_COMPACT_LAYOUT_H_
 
@@ -6,7 +9,7 @@
 
 namespace tine::internal {
 
-// How to copy a view without copying what a broadcast repeats.
+// A view, split into the elements to copy and the strides that restore it.
 struct CompactLayout {
   // The view, with each dimension of stride 0 cut to one index.
   Tensor distinct;

@@ -27,7 +27,8 @@ std::string Flatten(capnp::MessageBuilder& builder) {
 
 absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write) {
-  // Most tasks fit here, and allocate only their body.
+  // Most tasks' messages fit in this buffer, so that only their body is
+  // allocated.
   alignas(capnp::word) std::byte scratch[512] = {};
   capnp::MallocMessageBuilder builder(
       kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch),

@@ -1,5 +1,6 @@
-// An encoded value, with everything that it refers to. It owns all of that, so
-// the value's temporaries, and even its process, may be gone when it is read.
+// A Message is an encoded value with all the memory and descriptors that it
+// refers to. It owns those, so the original value, and even its process, may be
+// gone by the time that it is read.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_MESSAGE_H_
 #define TINE_SERIALIZATION_INTERNAL_MESSAGE_H_
@@ -18,44 +19,54 @@
 
 namespace tine::internal {
 
-// Outgoing, it has a handle, or else a storage to be copied as it is sent.
-// Incoming, it has a storage, or else a handle to be opened as it is read.
+// Memory or a descriptor that a message's body refers to by index. In an
+// outgoing message it has a handle, or else a storage that is copied as it is
+// sent. In an incoming one it has a storage, or else a handle that is opened as
+// it is read.
 struct Attachment {
   std::optional<Handle> handle = std::nullopt;
   StoragePtr storage = nullptr;
 };
 
 struct Message {
-  // A Value of value.capnp.
+  // A serialized Value of value.capnp.
   std::string body = {};
   std::vector<Attachment> attachments = {};
-  // Only for kForkedChild and kThisProcess.
+  // Tensors that are passed as they are, for Destination::kForkedChild and
+  // kThisProcess.
   std::vector<Tensor> local_tensors = {};
 };
 
-// Decides how private tensors travel.
+// Who will read a message. It decides where the elements of large private
+// tensors go; small ones are copied into the body.
 enum class Destination : uint8_t {
-  // One reader: in a recycled buffer.
+  // One reader. The elements go in a recycled buffer.
   kOneReader,
-  // Readers one after another, such as the attempts at a task: on the heap,
-  // and into a recycled buffer at each send.
+  // Several readers one after another, such as the attempts at a task. The
+  // elements stay on the heap, and are copied to a recycled buffer at each
+  // send.
   kReadersInTurn,
-  // Readers at once: in sealed memory that each maps copy-on-write.
+  // Several readers at once. The elements go in sealed memory, which each
+  // reader maps copy-on-write.
   kManyReaders,
-  // A child that is about to be forked: where they are, if fork copies them.
+  // A child that is about to be forked. Tensors that the fork copies stay where
+  // they are.
   kForkedChild,
-  // Where they are, shared tensors too.
+  // This process. Every tensor stays where it is, whether private or shared.
   kThisProcess,
-  // In the body, shared tensors too.
+  // A file or a string. Every tensor, private or shared, is copied into the
+  // body.
   kStored,
 };
 
-// An exception from a hook becomes a status, in these and the next.
+// Encodes or decodes a message's one value through the callback. An exception
+// from a user's hook becomes the returned status.
 absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write);
 absl::Status DecodeMessage(const Message& message, ValueReader read);
 
-// The same for an Envelope of value.capnp.
+// Like EncodeMessage and DecodeMessage, for the stored form that Serialize
+// writes: an Envelope of value.capnp, which also holds the `type` signature.
 absl::StatusOr<std::string> EncodeEnvelope(std::string_view type,
                                            ValueWriter write);
 absl::Status DecodeEnvelope(std::string_view bytes, std::string_view type,

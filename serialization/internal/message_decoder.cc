@@ -19,7 +19,8 @@ absl::Status Malformed(std::string_view what) {
   return absl::DataLossError(absl::StrCat("Malformed message: ", what));
 }
 
-// What the checks on a view call a bad argument is, here, bad data.
+// Tensor's checks report a bad view as kInvalidArgument. In a message, that is
+// bad data instead.
 absl::Status AsDataLoss(const absl::Status& status) {
   return absl::IsInvalidArgument(status) ? Malformed(status.message()) : status;
 }
@@ -231,7 +232,8 @@ absl::StatusOr<Tensor> MessageDecoder::MakeTensor(schema::Tensor::Reader in) {
   TINE_ASSIGN_OR_RETURN(
       Tensor view, TensorAccess::Make(storage, in.getAttached().getOffset(),
                                       dtype, shape, strides));
-  // A small tensor that is kept must not keep a whole buffer from its owner.
+  // A small tensor is copied out of a recycled buffer, so that keeping it does
+  // not stop the sender from reusing the whole buffer.
   const bool leased = !storage->shared() && !storage->copied_by_fork();
   if (!leased || bytes > kLargestSlabPiece || bytes > copy_budget_) return view;
   copy_budget_ -= bytes;

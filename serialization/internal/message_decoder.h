@@ -1,4 +1,5 @@
-// The Decoder that reads Cap'n Proto values. It trusts nothing in them.
+// The Decoder that reads Cap'n Proto values. It checks everything in them,
+// since they may come from a damaged file or a faulty process.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_MESSAGE_DECODER_H_
 #define TINE_SERIALIZATION_INTERNAL_MESSAGE_DECODER_H_
@@ -21,9 +22,10 @@ namespace tine::internal {
 
 class MessageDecoder final : public Decoder {
  public:
-  // Both read in place, so their argument must outlive the decoder.
+  // Reads `message` in place, so that must outlive the decoder.
   explicit MessageDecoder(const Message& message);
-  // `envelope` is aligned to 8 bytes.
+  // Reads a stored value with the signature `type`, in place. `envelope` must
+  // be aligned to 8 bytes, and outlive the decoder.
   MessageDecoder(std::string_view envelope, std::string_view type);
 
   // Runs `read`, and turns what a hook throws into the status.
@@ -45,7 +47,8 @@ class MessageDecoder final : public Decoder {
     unsigned next = 0;
   };
 
-  // Calls `read` unless already failed, and fails if Cap'n Proto throws.
+  // Calls `read` unless the decoder has failed, and fails the decoder if Cap'n
+  // Proto throws.
   template <typename Read>
   auto Guarded(Read read) -> decltype(read());
   // Calls `read` with the next value, if that is of the expected kind.
@@ -63,10 +66,13 @@ class MessageDecoder final : public Decoder {
   schema::Value::Reader root_;
   absl::InlinedVector<OpenList, 4> lists_;
   std::map<uint32_t, StoragePtr> opened_;
-  // The bytes that may yet be copied out of attachments.
+  // How many more bytes of small tensors may be copied out of the attachments.
+  // It keeps a message of many views of the same bytes from using unbounded
+  // memory.
   size_t copy_budget_ = 0;
 };
 
+// What Serialize stores in each Envelope. The magic is "tine" in ASCII.
 inline constexpr uint32_t kEnvelopeMagic = 0x656e6974;
 inline constexpr uint32_t kEnvelopeVersion = 1;
 

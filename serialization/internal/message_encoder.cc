@@ -47,14 +47,14 @@ schema::Value::Builder MessageEncoder::Next() {
   return root_;
 }
 
-bool MessageEncoder::Spend(size_t bytes) {
+bool MessageEncoder::CountBytes(size_t bytes) {
   if (!ok()) return false;
   if (bytes > kMaxStringBytes) {
     Fail(absl::ResourceExhaustedError(absl::StrCat(
         "A string, vector or stored tensor of ", bytes,
         " bytes is past the limit of 512 MiB. Split it; or send it as a "
         "Tensor, and store that with WriteSafetensors")));
-  } else if ((spent_ += bytes) > kMaxMessageBytes) {
+  } else if ((counted_bytes_ += bytes) > kMaxMessageBytes) {
     Fail(absl::ResourceExhaustedError(
         "A message is past the limit of 2 GiB. Split it, or put its large "
         "parts in tensors"));
@@ -79,7 +79,7 @@ void MessageEncoder::WriteReal(double value) {
 }
 
 void MessageEncoder::WriteBytes(const void* data, size_t size) {
-  if (!Spend(size)) return;
+  if (!CountBytes(size)) return;
   capnp::Data::Builder bytes = Next().initBytes(static_cast<unsigned>(size));
   if (size > 0) std::memcpy(bytes.begin(), data, size);
 }
@@ -113,7 +113,7 @@ void MessageEncoder::BeginList(size_t count) {
                      kMaxStringBytes / kBytesPerValue,
                      ". Split it, or use a vector of numbers or a Tensor")));
   }
-  if (!Spend(count * kBytesPerValue)) return;
+  if (!CountBytes(count * kBytesPerValue)) return;
   lists_.push_back({Next().initList(static_cast<unsigned>(count))});
 }
 
@@ -126,7 +126,7 @@ void MessageEncoder::EndList() {
 }
 
 void MessageEncoder::WriteTensor(const Tensor& tensor) {
-  if (!Spend(64 + 2 * sizeof(int64_t) * tensor.rank())) return;
+  if (!CountBytes(64 + 2 * sizeof(int64_t) * tensor.rank())) return;
   schema::Tensor::Builder out = Next().initTensor();
   out.setDtype(static_cast<schema::DType>(tensor.dtype()));
   out.setShape(kj::arrayPtr(tensor.shape().data(), tensor.shape().size()));
@@ -157,8 +157,9 @@ absl::Status MessageEncoder::PlaceTensor(const Tensor& tensor,
   return CopyElements(tensor, out);
 }
 
-// Only where the child could not tell the result from a copy: a second view of
-// one storage would alias the first.
+// Whether a forked child can use the tensor where it is. That is allowed only
+// if the child could not tell it from a copy, so not for a second view of one
+// storage, which would alias the first.
 bool MessageEncoder::CanInherit(const Tensor& tensor) {
   if (destination_ != Destination::kForkedChild) return false;
   const Storage* storage = TensorAccess::storage(tensor).get();
@@ -193,7 +194,7 @@ absl::Status MessageEncoder::CopyElements(const Tensor& tensor,
   if (destination_ == Destination::kStored ||
       (bytes <= kLargestSlabPiece &&
        inline_tensor_bytes_ + bytes <= kInlineTensorBudget)) {
-    if (!Spend(bytes)) return status();
+    if (!CountBytes(bytes)) return status();
     inline_tensor_bytes_ += bytes;
     CopyToDense(reinterpret_cast<std::byte*>(
                     out.initElements(static_cast<unsigned>(bytes)).begin()),

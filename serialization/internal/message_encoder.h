@@ -19,7 +19,8 @@ namespace tine::internal {
 
 class MessageEncoder final : public Encoder {
  public:
-  // Writes to `root`, and adds what that refers to to `message`.
+  // Writes the value to `root`, and adds the memory and descriptors that it
+  // refers to to `message`.
   MessageEncoder(Destination destination, schema::Value::Builder root,
                  Message& message)
       : destination_(destination), root_(root), message_(message) {}
@@ -48,8 +49,10 @@ class MessageEncoder final : public Encoder {
   };
 
   schema::Value::Builder Next();
-  // Counts `bytes` of one piece against the limits, before they are allocated.
-  bool Spend(size_t bytes);
+  // Counts the `bytes` of one string, list or tensor against the size limits,
+  // before they are allocated. Past a limit, fails the encoder and returns
+  // false.
+  bool CountBytes(size_t bytes);
 
   absl::Status PlaceTensor(const Tensor& tensor, schema::Tensor::Builder out);
   absl::Status AttachStorage(const Tensor& tensor, schema::Tensor::Builder out);
@@ -61,11 +64,12 @@ class MessageEncoder final : public Encoder {
   schema::Value::Builder root_;
   Message& message_;
   absl::InlinedVector<OpenList, 4> lists_;
-  size_t spent_ = 0;
+  size_t counted_bytes_ = 0;
   size_t inline_tensor_bytes_ = 0;
-  // Each storage's place in the attachments, or in the local tensors.
+  // The storages that the message has already, each with its attachment's index
+  // if it has one.
   std::map<const Storage*, uint32_t> placed_;
-  // The one attachment that holds all large private tensors.
+  // The index of the "bulk" attachment, which holds all large private tensors.
   std::optional<uint32_t> bulk_index_;
   size_t bulk_size_ = 0;
   std::vector<PendingCopy> pending_;

@@ -1,4 +1,5 @@
-// A message of one value, for tine's own protocols.
+// Converts between a Message and one value of a known type, for tine's own
+// protocols.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_TYPED_MESSAGE_H_
 #define TINE_SERIALIZATION_INTERNAL_TYPED_MESSAGE_H_

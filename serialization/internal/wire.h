@@ -1,5 +1,6 @@
-// Encode, Decode and Describe for any sendable type. Include this header, not
-// the wire_*.h parts that it is made of.
+// Encode, Decode and Describe for any sendable type: this header chooses the
+// Wire<T> that implements them. Include it, not the wire_*.h parts that it is
+// made of.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_WIRE_H_
 #define TINE_SERIALIZATION_INTERNAL_WIRE_H_
@@ -13,6 +14,8 @@
 
 namespace tine::internal {
 
+// Always false. It depends on T so that the assertion below fires only for a
+// type that is really sent.
 template <typename T>
 inline constexpr bool kIsSendable = false;
 
@@ -28,7 +31,8 @@ struct Unsendable {
   static void Describe(TypeSignature& /*signature*/) {}
 };
 
-// What the user wrote comes first, so that it can override what is built in.
+// Picks the implementation for T. A user's hooks and field lists come first, so
+// that they can override a built-in one.
 template <typename T>
 constexpr auto ChooseWire() {
   if constexpr (HasCodec<T> || HasStateHooks<T>) {

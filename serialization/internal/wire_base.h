@@ -1,4 +1,5 @@
-// The three operations on a sendable type; see wire.h.
+// Encode, Decode and Describe, the three operations on a sendable type. Each
+// forwards to Wire<T>, which wire.h defines.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_WIRE_BASE_H_
 #define TINE_SERIALIZATION_INTERNAL_WIRE_BASE_H_
@@ -13,11 +14,11 @@
 
 namespace tine::internal {
 
-// Has Write, Read and Describe for T.
+// Has the static functions Write, Read and Describe for T.
 template <typename T>
 struct Wire;
 
-// The same, defined only for the types that tine knows.
+// Like Wire, but defined only for the types that tine supports by itself.
 template <typename T>
 struct BuiltInWire;
 
@@ -26,14 +27,16 @@ void Encode(Encoder& encoder, const T& value) {
   if (encoder.ok()) Wire<T>::Write(encoder, value);
 }
 
-// Empty only if the decoder has failed. If it has, a value is meaningless.
+// Reads one value. The result is empty only if the decoder has failed, but a
+// failed decoder may also give a value, which is then meaningless.
 template <typename T>
 std::optional<std::remove_cv_t<T>> Decode(Decoder& decoder) {
   if (!decoder.ok()) return std::nullopt;
   return Wire<std::remove_cv_t<T>>::Read(decoder);
 }
 
-// Sets `value` if all goes well. T need not be assignable.
+// Reads one value into `value`, unless the decoder fails. T need not be
+// assignable.
 template <typename T>
 void DecodeInto(Decoder& decoder, std::optional<T>& value) {
   if (auto decoded = Decode<T>(decoder); decoded && decoder.ok()) {
@@ -41,7 +44,7 @@ void DecodeInto(Decoder& decoder, std::optional<T>& value) {
   }
 }
 
-// Joins what DecodeInto set with how the decoding ended.
+// The value that DecodeInto set, or `status` if the decoding failed.
 template <typename T>
 absl::StatusOr<T> ValueOrError(absl::Status status, std::optional<T>& value) {
   if (status.ok() && value) {
@@ -62,6 +65,7 @@ void Describe([[maybe_unused]] TypeSignature& signature, const char* open = "",
   signature.Append(close);
 }
 
+// Writes `fields` as one list.
 template <typename... Ts>
 void EncodeRecord(Encoder& encoder, const Ts&... fields) {
   encoder.BeginList(sizeof...(Ts));
@@ -69,7 +73,8 @@ void EncodeRecord(Encoder& encoder, const Ts&... fields) {
   encoder.EndList();
 }
 
-// Reads one value for each of Unread, ends the list, and makes a Result of all
+// Reads what EncodeRecord wrote, after the caller's BeginList: one value for
+// each type in Unread. It then ends the list, and constructs a Result from all
 // the fields.
 template <typename Result, typename... Unread>
 struct RecordReader {

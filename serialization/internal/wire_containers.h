@@ -1,5 +1,6 @@
-// The built-in types that hold other values; see wire.h. Containers are known
-// by their members, which covers Abseil's and spares including any.
+// BuiltInWire for the types that hold other values; see wire.h. Containers are
+// recognized by their members, which covers Abseil's too without including
+// their headers.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_WIRE_CONTAINERS_H_
 #define TINE_SERIALIZATION_INTERNAL_WIRE_CONTAINERS_H_
@@ -37,7 +38,7 @@ concept Keyed = requires(const T& container) {
   container.size();
 };
 
-// Numbers that lie side by side travel as one block.
+// A contiguous container of numbers, which is sent as one block of bytes.
 template <typename T>
 concept NumberBlock = (Number<typename T::value_type> ||
                        std::same_as<typename T::value_type, std::byte>) &&

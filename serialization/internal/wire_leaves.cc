@@ -15,7 +15,8 @@
 namespace tine::internal {
 namespace {
 
-// For each type: Put, Take and Name.
+// Each type has three overloads below: Put encodes it, Take decodes it, and
+// Name gives its signature. As<T> selects the overload.
 template <typename T>
 using As = std::type_identity<T>;
 
@@ -87,7 +88,8 @@ Fd Take(Decoder& decoder, As<Fd>) {
 }
 const char* Name(As<Fd>) { return "fd"; }
 
-// Abseil looks through all payloads to add one.
+// Payloads are limited in number because Abseil searches all of them to add
+// one, so that decoding takes quadratic time.
 void CheckPayloadCount(Coder& coder, size_t count) {
   if (count <= 1000) return;
   coder.Fail(absl::ResourceExhaustedError(
@@ -127,6 +129,8 @@ absl::Status Take(Decoder& decoder, As<absl::Status>) {
 }
 const char* Name(As<absl::Status>) { return "status"; }
 
+// A duration travels as whole seconds and quarters of a nanosecond, which is
+// Abseil's own resolution.
 constexpr uint32_t kInfiniteQuarters = std::numeric_limits<uint32_t>::max();
 constexpr uint32_t kQuartersPerSecond = 4'000'000'000;
 

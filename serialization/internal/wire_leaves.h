@@ -1,4 +1,5 @@
-// The built-in types that hold no other sendable value; see wire.h.
+// BuiltInWire for the types that hold no other sendable value, such as numbers,
+// strings and tensors; see wire.h.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_WIRE_LEAVES_H_
 #define TINE_SERIALIZATION_INTERNAL_WIRE_LEAVES_H_
@@ -94,7 +95,8 @@ struct BuiltInWire<std::chrono::duration<Rep, Period>> {
   }
 };
 
-// Known by its members, which spares every user <filesystem>.
+// Matches std::filesystem::path by its members, so that users need not compile
+// <filesystem>.
 template <typename T>
 concept Path = requires(const T& path) {
   { path.native() } -> std::same_as<const std::string&>;
@@ -112,7 +114,8 @@ struct BuiltInWire<T> {
   static void Describe(TypeSignature& signature) { signature.Append("path"); }
 };
 
-// Defined in wire_leaves.cc, for the types below.
+// The implementation for the fixed types listed below. It is compiled once, in
+// wire_leaves.cc.
 template <typename T>
 struct CompiledWire {
   static void Write(Encoder& encoder, const T& value);

@@ -1,4 +1,5 @@
-// The three ways in codec.h to make a type sendable; see wire.h.
+// Implements the three ways in which codec.h lets users make a type sendable: a
+// Codec, state hooks, or a list of fields. See wire.h.
 
 #ifndef TINE_SERIALIZATION_INTERNAL_WIRE_USER_TYPES_H_
 #define TINE_SERIALIZATION_INTERNAL_WIRE_USER_TYPES_H_
@@ -25,7 +26,8 @@ concept HasStateHooks = requires(const T& value) { value.TineGetState(); };
 template <typename T>
 concept HasFieldList = requires { T::kTineFields; };
 
-// Its address stands for T. Not const, or a linker could merge two of them.
+// A variable whose address identifies T. It is not const, since a linker may
+// merge equal constants.
 template <typename T>
 inline char type_tag = 0;
 
@@ -38,10 +40,12 @@ template <typename Result, typename T>
 concept PlainOrStatusOr =
     std::same_as<typename WithoutStatusOr<Result>::type, T>;
 
+// Sends a T as the state that its TineGetState, or its Codec's, returns.
 template <typename T>
 struct HookedWire {
-  // By value even if the hook returns a reference: the encoder may give away a
-  // tensor that has only one handle.
+  // Returns a copy even if the hook returns a reference. The encoder may give
+  // away a tensor that only one Tensor object refers to, and the user's object
+  // must not lose its own.
   static auto GetState(const T& value) {
     if constexpr (HasCodec<T>) {
       return Codec<T>::TineGetState(value);
@@ -92,7 +96,8 @@ struct Member<Type Class::*> {
   using owner = Class;
 };
 
-// Initializes any field of T, but not a base class, which is no field.
+// Converts to any field of the aggregate T, but not to a base class. HasFields
+// uses it to count T's fields.
 template <typename T, size_t>
 struct AnyField {
   template <typename Field>
@@ -100,6 +105,7 @@ struct AnyField {
   operator Field() const;  // NOLINT(google-explicit-constructor)
 };
 
+// Whether the aggregate T has at least as many fields as there are indices.
 template <typename T, size_t... kIndex>
 constexpr bool HasFields(std::index_sequence<kIndex...> /*count*/) {
   return requires { T{AnyField<T, kIndex>()...}; };
@@ -121,6 +127,7 @@ constexpr bool HasRepeats(const std::tuple<Pointers...>& list) {
       list);
 }
 
+// Sends a T as the list of the fields that its kTineFields names.
 template <typename T,
           typename List = std::remove_cv_t<decltype(T::kTineFields)>>
 struct FieldsWire;

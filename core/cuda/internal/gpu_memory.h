@@ -1,5 +1,6 @@
-// GPU memory, as tensors need it. Needs no CUDA header. Every call is
-// thread-safe, starts CUDA, and works on the calling thread's current stream.
+// What tensors need of GPU memory: allocating, importing, copying and pinning.
+// Needs no CUDA header. Every call is thread-safe, starts CUDA, and works on
+// the calling thread's current stream.
 
 #ifndef TINE_CORE_CUDA_INTERNAL_GPU_MEMORY_H_
 #define TINE_CORE_CUDA_INTERNAL_GPU_MEMORY_H_
@@ -17,15 +18,17 @@
 
 namespace tine::internal {
 
-// At least `size` bytes, with whatever they last held.
+// Allocates at least `size` uninitialized bytes.
 absl::StatusOr<StoragePtr> AllocateOnGpu(int device, size_t size);
 
-// The user's memory, valid while `owner` lives; or tine's own storage there.
+// A storage over the user's GPU memory, which `owner` must keep valid. If the
+// range lies in one of tine's own storages, returns that storage instead.
 absl::StatusOr<StoragePtr> WrapGpuMemory(int device, std::byte* data,
                                          size_t size, bool writable,
                                          std::shared_ptr<const void> owner);
 
-// Opens a kCuda handle. Blocks until the sender's work is done.
+// Opens a kCuda handle. Blocks until the GPU work that the sender had queued is
+// done.
 absl::StatusOr<StoragePtr> ImportGpuStorage(const Handle& handle);
 
 // An address within a GPU storage.
@@ -34,7 +37,7 @@ struct GpuPointer {
   std::byte* address;
 };
 
-// These two block until the copy is done.
+// Copies between the host and a GPU, and blocks until the copy is done.
 absl::Status CopyToGpu(GpuPointer to, const void* from, size_t size);
 absl::Status CopyFromGpu(void* to, GpuPointer from, size_t size);
 
@@ -45,29 +48,36 @@ struct CopyLoop {
   int64_t from_step;
 };
 
-// These two only queue the work. `loops` is outermost first, and not empty.
+// Queues a strided copy on one GPU, and does not wait for it. `loops` is
+// outermost first, and not empty.
 absl::Status CopyWithinGpu(GpuPointer to, GpuPointer from,
                            absl::Span<const CopyLoop> loops,
                            size_t element_size);
+// Queues the zeroing of `size` bytes, and does not wait for it.
 absl::Status ZeroOnGpu(GpuPointer to, size_t size);
 
-// Whether there is a GPU to pin memory for. An error only in a bad fork.
+// Whether there is a GPU to pin memory for. It fails only in a process that was
+// forked after CUDA had started.
 absl::StatusOr<bool> CanPin();
-// Page-locks a shared, writable mapping until it is unmapped, unless it is so.
+// Page-locks a shared, writable mapping until it is unmapped. Does nothing if
+// the mapping is pinned already.
 absl::Status PinMapping(const Mapping& mapping);
 
-// Legacy IPC by hand, with no lease.
+// A cudaIpcMemHandle ("legacy IPC") with its GPU's UUID, for cuda_ipc.h. It
+// carries no lease, so the user must keep the memory alive.
 struct LegacyHandle {
   std::array<uint8_t, 16> gpu = {};
   std::array<uint8_t, 64> memory = {};
-  // From the allocation's start.
+  // The bytes from the start of the allocation to the exported address.
   uint64_t offset = 0;
 };
-// Like AllocateOnGpu, but in an allocation of its own that has such a handle.
+// Like AllocateOnGpu, but in an allocation of its own that ExportLegacy
+// accepts.
 absl::StatusOr<StoragePtr> AllocateLegacy(int device, size_t size);
-// Blocks until the current stream's work is done.
+// Makes a handle for `pointer`, and blocks until the current stream's work is
+// done.
 absl::StatusOr<LegacyHandle> ExportLegacy(GpuPointer pointer);
-// The whole allocation.
+// Maps the whole allocation that `handle` names. The caller applies its offset.
 absl::StatusOr<StoragePtr> OpenLegacy(const LegacyHandle& handle,
                                       bool writable);
 

@@ -1,4 +1,5 @@
-// All of this package, where the build found no CUDA Toolkit.
+// Replaces all of core/cuda in a build that found no CUDA Toolkit. Calls that
+// need a GPU fail with the remedy.
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-// Private host memory.
+// Storages in ordinary host memory, which other processes cannot map.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_HEAP_H_
 #define TINE_CORE_MEMORY_INTERNAL_HEAP_H_
@@ -11,9 +11,11 @@
 
 namespace tine::internal {
 
+// Allocates `size` bytes, aligned to kAlignment.
 absl::StatusOr<StoragePtr> AllocateHeap(size_t size, bool zeroed);
 
-// Someone else's memory, valid while `owner` lives.
+// A storage over the caller's memory. It holds `owner`, which must keep that
+// memory valid.
 StoragePtr BorrowHostMemory(std::byte* data, size_t size, bool writable,
                             std::shared_ptr<const void> owner);
 

@@ -1,8 +1,12 @@
-// What the two ends of a recycled buffer have in common.
+// What the sender (recycler.h) and the receiver (lease_import.h) of a recycled
+// buffer have in common.
 //
-// A lease is a lock on a second opening of the buffer's file. The kernel keeps
-// it while that opening is in flight or mapped anywhere, and drops it when the
-// last holder lets go or dies, so a crashed reader returns what it had.
+// A recycled buffer is shared memory that carries one message's tensors, and
+// that the sender reuses once nobody holds a lease on it. A lease is a shared
+// flock on a second open file description of the buffer's file. The kernel
+// keeps the lock while that description is open, in a socket or mapped
+// anywhere, and drops it when the last holder lets go or dies. So even a
+// receiver that crashes gives the buffer back.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_LEASE_H_
 #define TINE_CORE_MEMORY_INTERNAL_LEASE_H_
@@ -21,20 +25,23 @@
 namespace tine::internal {
 
 // The metadata of a kLeased handle.
-struct LeaseTerms {
+struct LeaseMetadata {
+  // How many of the buffer's bytes are in use.
   uint64_t size = 0;
   // The process that will reuse the buffer, or 0 if none will.
   int64_t owner = 0;
 };
 
-// The limit behind SetIdleMemoryLimit.
+// The most bytes that a process keeps for reuse; see SetIdleMemoryLimit.
 size_t KeptBytesLimit();
 void SetKeptBytesLimit(size_t bytes);
 
-// Opens the file behind `fd` again, with locks of its own.
+// Opens the file behind `fd` again. Unlike a dup, the result is a new open file
+// description, whose flocks are its own.
 absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork);
 
-// Private by its flag, but in shared pages, which a fork does not copy.
+// A storage in a recycled buffer. It counts as private memory, but lies in
+// shared pages, which a fork does not copy. So a forked child may not write it.
 class LeasedStorage : public Storage {
  public:
   absl::Status CheckWritable() const override;

@@ -21,7 +21,8 @@ namespace {
 
 using SharedMapping = std::shared_ptr<const Mapping>;
 
-// Mapping a buffer again for each message would double the cost of sending.
+// Keeps buffers mapped between messages, since mapping a buffer again for each
+// message would double the cost of sending.
 class MappingCache {
  public:
   SharedMapping Find(const FileInfo& file) {
@@ -84,7 +85,8 @@ class IncomingStorage final : public LeasedStorage {
 
  private:
   SharedMapping contents_;
-  // One page of the leased opening, unless `contents_` maps that opening.
+  // A one-page mapping of the lease's descriptor, which keeps the lease alive.
+  // Empty if `contents_` maps that descriptor itself.
   std::optional<Mapping> lease_;
 };
 
@@ -95,7 +97,8 @@ absl::StatusOr<SharedMapping> MapContents(int fd, size_t size) {
   return std::make_shared<const Mapping>(std::move(mapping));
 }
 
-// A mapping that outlasts the lease, and so is of another opening; or null.
+// The buffer's cached mapping, made if need be; null if it cannot be cached. It
+// maps a reopened file, since a mapping of `fd` would hold the lease for good.
 SharedMapping LastingMapping(int fd, const FileInfo& file, int64_t owner) {
   MappingCache& cache = PerProcess<MappingCache>();
   if (owner == 0 || file.size > cache.limit()) return nullptr;
@@ -112,24 +115,24 @@ SharedMapping LastingMapping(int fd, const FileInfo& file, int64_t owner) {
 }  // namespace
 
 absl::StatusOr<StoragePtr> ImportLease(const Handle& handle) {
-  LeaseTerms terms;
-  if (handle.metadata.size() != sizeof terms) {
+  LeaseMetadata metadata;
+  if (handle.metadata.size() != sizeof metadata) {
     return absl::DataLossError("A message holds a malformed lease");
   }
-  std::memcpy(&terms, handle.metadata.data(), sizeof terms);
+  std::memcpy(&metadata, handle.metadata.data(), sizeof metadata);
   const int fd = handle.descriptors[0]->get();
   TINE_ASSIGN_OR_RETURN(const FileInfo file, InspectFile(fd, F_SEAL_SHRINK));
-  if (terms.size > file.size) {
+  if (metadata.size > file.size) {
     return absl::DataLossError("A message claims more than its buffer holds");
   }
-  if (SharedMapping contents = LastingMapping(fd, file, terms.owner)) {
+  if (SharedMapping contents = LastingMapping(fd, file, metadata.owner)) {
     TINE_ASSIGN_OR_RETURN(Mapping lease,
                           Mapping::Create(fd, 1, PROT_NONE, MAP_SHARED));
-    return std::make_shared<IncomingStorage>(std::move(contents), terms.size,
+    return std::make_shared<IncomingStorage>(std::move(contents), metadata.size,
                                              std::move(lease));
   }
   TINE_ASSIGN_OR_RETURN(SharedMapping contents, MapContents(fd, file.size));
-  return std::make_shared<IncomingStorage>(std::move(contents), terms.size,
+  return std::make_shared<IncomingStorage>(std::move(contents), metadata.size,
                                            std::nullopt);
 }
 

@@ -1,4 +1,5 @@
-// The receiving side of recycled buffers; see lease.h.
+// The receiving side of recycled buffers (see lease.h). It caches the mapping
+// of each buffer, since senders send the same buffers again and again.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_LEASE_IMPORT_H_
 #define TINE_CORE_MEMORY_INTERNAL_LEASE_IMPORT_H_
@@ -12,18 +13,22 @@
 
 namespace tine::internal {
 
-// Opens a kLeased handle with one descriptor. The storage holds the lease, and
-// no descriptor. Thread-safe.
+// Maps the buffer of a kLeased handle, which must have one descriptor. The
+// storage holds the lease through a mapping, so it needs no descriptor.
+// Thread-safe.
 absl::StatusOr<StoragePtr> ImportLease(const Handle& handle);
 
-// Drops the mappings kept of a process that will send no more.
+// Drops the cached mappings of the buffers of `owner`, a process that will send
+// no more.
 void ForgetBuffersOf(pid_t owner);
 
-// Lets mappings be kept past the idle limit, up to the sum of all allowances,
-// for a receiver that knows how many buffers will keep coming back.
+// Changes the caller's allowance from `before` to `after` bytes. The cache may
+// grow past KeptBytesLimit, up to the sum of all allowances. It is for a
+// receiver, such as the loader, that knows how many buffers will keep arriving.
 void ChangeImportAllowance(size_t before, size_t after);
 
-// Drops kept mappings, oldest first, until at most `bytes` are kept.
+// Drops cached mappings, least recently used first, until at most `bytes`
+// remain.
 void TrimImports(size_t bytes);
 
 }  // namespace tine::internal

@@ -79,8 +79,8 @@ int RequiredSeals(HandleKind kind) {
   return F_SEAL_SHRINK | F_SEAL_WRITE;
 }
 
-// A writable mapping in a child that another thread forks meanwhile would make
-// the write seal fail.
+// Maps `fd` for writing, in this process only. If another thread forked
+// meanwhile, a writable mapping in its child would make the write seal fail.
 absl::StatusOr<Mapping> MapUninherited(int fd, size_t size) {
   const ForkGuard guard;
   TINE_ASSIGN_OR_RETURN(

@@ -1,5 +1,6 @@
-// Host memory that has a descriptor of its own: shared, frozen, or a file.
-// However often it arrives, a process maps it once.
+// Storages that map a descriptor of their own: shared memory, frozen (sealed)
+// memory, or a file. However often the same memory arrives, a process maps it
+// once, unless it is copy-on-write.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_MAPPED_STORAGE_H_
 #define TINE_CORE_MEMORY_INTERNAL_MAPPED_STORAGE_H_
@@ -18,12 +19,13 @@ namespace tine::internal {
 // promises. `kind` is kShared, kFrozen, kFile or kCopyOnWrite.
 absl::StatusOr<StoragePtr> MapStorage(HandleKind kind, DescriptorPtr file);
 
-// Makes `size` bytes (not 0), has `fill` write them, and seals them for good.
+// Makes a memory file of `size` bytes (not 0), has `fill` write them, and seals
+// the file so that no process can write it again.
 absl::StatusOr<DescriptorPtr> CreateSealedFile(
     size_t size, absl::FunctionRef<absl::Status(std::byte*)> fill);
 
-// The shared storage that holds all of [data, data + size), or null. It lets a
-// tensor that went through another library come back as shared.
+// The shared storage that holds all of [data, data + size), or null. With it, a
+// shared tensor that was handed to another library and back is still shared.
 StoragePtr FindSharedStorage(const std::byte* data, size_t size);
 
 }  // namespace tine::internal

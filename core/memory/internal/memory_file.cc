@@ -15,8 +15,9 @@
 namespace tine::internal {
 namespace {
 
-// The kernel answers both with a signal, not an error: SIGXFSZ for the first,
-// and the out-of-memory killer for the second.
+// Checks `size` against the file size limit and the machine's memory. The
+// kernel enforces both by a signal, not an error: SIGXFSZ for the first, and
+// the out-of-memory killer for the second.
 absl::Status CheckFits(size_t size) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
@@ -68,8 +69,8 @@ absl::StatusOr<DescriptorPtr> CreateMemoryFile(const char* name, size_t size,
 }
 
 absl::Status ReservePages(int fd, size_t offset, size_t size) {
-  // A signal undoes the whole call, so a long one might never end under a
-  // profiler's timer.
+  // Allocates in steps: a signal undoes a whole fallocate, so a long one might
+  // never finish under a profiler's timer.
   constexpr size_t kStep = 2 << 20;
   for (size_t done = 0; done < size; done += kStep) {
     const int result = RetryOnInterrupt([&] {
@@ -86,7 +87,8 @@ absl::Status ReservePages(int fd, size_t offset, size_t size) {
 }
 
 absl::StatusOr<FileInfo> InspectFile(int fd, int seals) {
-  // Seals first: only then can the size be believed.
+  // Checks the seals first, since the size of an unsealed file can still
+  // change.
   if (seals != 0) {
     const int present = fcntl(fd, F_GET_SEALS);
     if (present < 0 || (present & seals) != seals) {

@@ -1,4 +1,4 @@
-// Nameless files in memory, and mappings of them.
+// Creates and inspects memory files (memfds), and owns mappings of files.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_MEMORY_FILE_H_
 #define TINE_CORE_MEMORY_INTERNAL_MEMORY_FILE_H_
@@ -17,6 +17,7 @@
 
 namespace tine::internal {
 
+// Owns one mmap, and unmaps it when destroyed.
 class Mapping {
  public:
   // Maps the first `size` bytes of `fd`; the flags are mmap's.
@@ -34,11 +35,12 @@ class Mapping {
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
 
-  // Whether this process has page-locked it for a GPU. `unpin` is called before
-  // it is unmapped. Both are thread-safe.
+  // Whether this process has page-locked the mapping for a GPU. Thread-safe.
   bool pinned() const {
     return unpin_.load() != nullptr && !origin_.inherited();
   }
+  // Marks the mapping as page-locked. The destructor then calls `unpin` before
+  // it unmaps. Thread-safe.
   void SetPinned(void (*unpin)(std::byte*)) const {
     origin_ = Origin();
     unpin_.store(unpin);
@@ -50,9 +52,10 @@ class Mapping {
   std::byte* data_;
   size_t size_;
   mutable std::atomic<void (*)(std::byte*)> unpin_{nullptr};
-  mutable Origin origin_;  // Of the pinning.
+  mutable Origin origin_;  // The process that pinned the pages.
 };
 
+// A file's identity, which is the same through every descriptor, and its size.
 struct FileInfo {
   dev_t device = 0;
   ino_t inode = 0;
@@ -61,16 +64,18 @@ struct FileInfo {
   friend auto operator<=>(const FileInfo&, const FileInfo&) = default;
 };
 
-// A file of zeros whose size is sealed, so that no holder can shrink it under
-// another's mapping. `name` shows in /proc. No page is reserved yet.
+// Makes a memory file of zeros. Its size is sealed, so that no process can
+// shrink it under another's mapping. `name` shows in /proc. No page is
+// allocated yet.
 absl::StatusOr<DescriptorPtr> CreateMemoryFile(const char* name, size_t size,
                                                OnFork on_fork);
 
-// Takes the pages now, so that a shortage is an error and not a later SIGBUS.
+// Allocates a range of the file's pages now, so that a shortage of memory is an
+// error here and not a SIGBUS later.
 absl::Status ReservePages(int fd, size_t offset, size_t size);
 
-// Describes a peer's file. kDataLoss unless it is a regular, non-empty file
-// with all of the F_SEAL_ flags in `seals`.
+// Describes a file that another process sent. kDataLoss unless it is a regular,
+// non-empty file with all of the F_SEAL_ flags in `seals`.
 absl::StatusOr<FileInfo> InspectFile(int fd, int seals);
 
 }  // namespace tine::internal

@@ -28,18 +28,21 @@ struct Buffer {
 
   DescriptorPtr file;
   Mapping mapping;
-  // Whether a storage of this process has it, which saves asking the kernel.
+  // Whether a storage in this process uses the buffer. If so, there is no need
+  // to ask the kernel about leases.
   std::atomic<bool> held{false};
 };
 
-// Four sizes to each doubling: at most a fifth of a buffer is waste.
+// Rounds `size` up to one of four sizes in each doubling, so that buffers can
+// be reused and at most a fifth of one is wasted.
 size_t SizeClass(size_t size) {
   constexpr size_t kSmallest = 64 << 10;
   return size <= kSmallest ? kSmallest
                            : RoundUp(size, std::bit_floor(size) / 4);
 }
 
-// Buffers may have an eighth of the process's descriptors, and leases the same.
+// How many descriptors the kept buffers may use: an eighth of the process's
+// limit. Leases may use as many again.
 size_t DescriptorBudget() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -94,7 +97,8 @@ class Recycler {
     const std::lock_guard lock(mutex_);
     while (bytes_ > bytes || kept_.size() > count) {
       const Buffer& oldest = *kept_.back();
-      // Receivers may still have it mapped; this frees the pages regardless.
+      // Punching a hole frees the pages even if receivers still have the buffer
+      // mapped.
       if (IsFree(oldest)) {
         fallocate(oldest.file->get(),
                   FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
@@ -133,11 +137,12 @@ class OutgoingStorage final : public LeasedStorage {
   const Mapping* pages() const override { return &buffer_->mapping; }
 
   absl::StatusOr<Handle> Export() const override {
-    const LeaseTerms terms{.size = size(), .owner = owner_};
-    return Handle{.kind = HandleKind::kLeased,
-                  .metadata = std::string(reinterpret_cast<const char*>(&terms),
-                                          sizeof terms),
-                  .descriptors = {lease_}};
+    const LeaseMetadata metadata{.size = size(), .owner = owner_};
+    return Handle{
+        .kind = HandleKind::kLeased,
+        .metadata = std::string(reinterpret_cast<const char*>(&metadata),
+                                sizeof metadata),
+        .descriptors = {lease_}};
   }
 
  private:
@@ -182,7 +187,8 @@ absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork) {
                                                getpid());
     }
   }
-  // Too large to keep, or the system has no /proc or no locks: use it once.
+  // The buffer is too large to keep, or the system has no /proc or no flock for
+  // a lease. So it is used only once.
   return std::make_shared<OutgoingStorage>(buffer, size, buffer->file, 0);
 }
 

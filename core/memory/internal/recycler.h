@@ -1,4 +1,5 @@
-// The sending side of recycled buffers; see lease.h.
+// The sending side of recycled buffers (see lease.h). It keeps the buffers that
+// this process has made, and reuses those on which no lease remains.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_RECYCLER_H_
 #define TINE_CORE_MEMORY_INTERNAL_RECYCLER_H_
@@ -11,16 +12,18 @@
 
 namespace tine::internal {
 
-// `size` (not 0) bytes, with whatever they last held, as a private storage that
-// can be handed over. Never waits for a reader. `on_fork` says whether a forked
-// child needs the contents to last. Thread-safe.
+// A private storage of `size` (not 0) uninitialized bytes in a recycled buffer,
+// which can be handed over to a receiver without a copy. Never waits for a
+// receiver. With OnFork::kKeep a forked child holds the lease too, so the
+// contents last for as long as it needs them. Thread-safe.
 absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork);
 
-// Whether this process holds so many leases, at a descriptor or two each, that
-// a message which may have to wait should wait on the heap instead.
+// Whether this process is running out of descriptors for leases, which cost one
+// or two each. A new message should then keep its tensors on the heap until it
+// is sent.
 bool LeasesAreScarce();
 
-// Stops keeping buffers, oldest first, until at most `bytes` are kept.
+// Drops kept buffers, least recently used first, until at most `bytes` remain.
 void TrimBuffers(size_t bytes);
 
 }  // namespace tine::internal

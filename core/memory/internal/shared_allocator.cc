@@ -20,7 +20,8 @@ namespace {
 constexpr size_t kSmallestSlab = 1 << 20;
 constexpr size_t kLargestSlab = 64 << 20;
 
-// Sealing the seals keeps a peer from forbidding later writable mappings.
+// F_SEAL_SEAL keeps another process from adding a write seal, which would make
+// later writable mappings fail.
 absl::StatusOr<StoragePtr> MapWritable(DescriptorPtr file) {
   if (fcntl(file->get(), F_ADD_SEALS, F_SEAL_SEAL) != 0) {
     return ErrnoError(errno, "seal shared memory");
@@ -57,10 +58,11 @@ class Slabs {
   }
 
  private:
-  // As large as all live slabs together, so that descriptors grow with the
-  // logarithm of what is kept, and a program that keeps little pins little.
-  // What receivers keep cannot be seen, so slabs also grow, more slowly, with
-  // all that was ever cut.
+  // A new slab is as large as all live slabs together, so that the number of
+  // descriptors grows with the logarithm of the memory in use, and a program
+  // that keeps few tensors holds little memory. This process cannot see which
+  // slabs its receivers keep, so slabs also grow, more slowly, with all the
+  // bytes that were ever cut.
   absl::Status StartSlab() {
     std::erase_if(live_, [](const auto& slab) { return slab.first.expired(); });
     size_t size = 0;
@@ -79,8 +81,9 @@ class Slabs {
 
   std::mutex mutex_;
   std::vector<std::pair<std::weak_ptr<Storage>, size_t>> live_;
-  // Kept even with no tensor in it. Otherwise a sender that drops each tensor
-  // would start a slab for each, and cost its receiver a descriptor for each.
+  // The slab that is being cut, kept even with no tensor in it. Otherwise a
+  // sender that drops each tensor would start a slab for each, and cost its
+  // receiver a descriptor for each.
   StoragePtr current_;
   std::weak_ptr<Descriptor> file_;  // Owned by `current_`.
   size_t used_ = 0;

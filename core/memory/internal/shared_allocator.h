@@ -1,5 +1,6 @@
-// New shared memory. Small pieces are cut from a slab, so that thousands of
-// tensors need one descriptor and one mapping.
+// Allocates shared memory. Small allocations are cut from a slab, which is one
+// larger memory file, so that thousands of tensors need only one descriptor and
+// one mapping.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_SHARED_ALLOCATOR_H_
 #define TINE_CORE_MEMORY_INTERNAL_SHARED_ALLOCATOR_H_
@@ -11,15 +12,17 @@
 
 namespace tine::internal {
 
+// A larger allocation than this gets a memory file of its own.
 inline constexpr size_t kLargestSlabPiece = 64 << 10;
 
-// `size` (not 0) bytes of zeros, with their pages reserved.
+// Allocates `size` (not 0) bytes of zeros, with their pages reserved.
 absl::StatusOr<Allocation> AllocateShared(size_t size);
 
-// The same, never from a slab.
+// Like AllocateShared, but always in a memory file of its own.
 absl::StatusOr<StoragePtr> CreateSharedStorage(size_t size);
 
-// Stops keeping the slab that is being cut, if it is larger than `bytes`.
+// Drops the allocator's own reference to the current slab, if that is larger
+// than `bytes`. Tensors in the slab keep it alive.
 void TrimSlabs(size_t bytes);
 
 }  // namespace tine::internal

@@ -1,5 +1,5 @@
-// The memory behind tensors, and the one form in which any of it, on the CPU
-// or a GPU, crosses to another process.
+// Storage is the memory behind tensors, on the CPU or a GPU. Handle is the form
+// in which a storage crosses to another process.
 
 #ifndef TINE_CORE_MEMORY_INTERNAL_STORAGE_H_
 #define TINE_CORE_MEMORY_INTERNAL_STORAGE_H_
@@ -35,15 +35,17 @@ enum class HandleKind : uint8_t {
   kLast = kDescriptor,
 };
 
+// What another process needs to open a storage; see ImportStorage.
 struct Handle {
   HandleKind kind = HandleKind::kShared;
-  // Read only by the importer of that kind.
+  // Opaque bytes, which only the code that imports this `kind` interprets.
   std::string metadata = {};
   std::vector<DescriptorPtr> descriptors = {};
 };
 
 class Mapping;
 
+// A block of memory, which all the tensors that view it own together.
 class Storage {
  public:
   Storage(const Storage&) = delete;
@@ -58,9 +60,11 @@ class Storage {
   virtual bool shared() const { return false; }
   // OK, or why the memory cannot be written.
   virtual absl::Status CheckWritable() const { return absl::OkStatus(); }
-  // OK, or why the memory is lost, as a GPU's can be.
+  // OK, or why the memory is gone. GPU memory can end with its lender, and is
+  // unusable after a fork.
   virtual absl::Status CheckReadable() const { return absl::OkStatus(); }
-  // The shared, writable pages that hold it, which can be pinned; or null.
+  // The shared, writable mapping that holds the memory, and that can be pinned
+  // for a GPU; or null if there is none.
   virtual const Mapping* pages() const { return nullptr; }
   // Whether a forked child gets its own snapshot of the memory.
   virtual bool copied_by_fork() const { return false; }
@@ -68,10 +72,12 @@ class Storage {
   // give it away instead of copying it.
   virtual bool can_hand_over() const { return false; }
 
-  // If this is a piece of a larger storage, which is exported in its place:
-  // that one. The piece is then not reused while a receiver has the whole.
+  // If this storage is a piece of a larger one that must be exported in its
+  // place, returns the larger one; else null. The call marks the piece as sent,
+  // so that it is not reused while a receiver has the larger storage.
   virtual std::shared_ptr<Storage> LendWhole() const { return nullptr; }
 
+  // Makes a handle for another process. It needs shared() or can_hand_over().
   virtual absl::StatusOr<Handle> Export() const {
     return absl::InternalError("Private memory has no handle");
   }
@@ -86,7 +92,7 @@ class Storage {
 
 using StoragePtr = std::shared_ptr<Storage>;
 
-// A place in a storage.
+// Where an allocation starts: its storage, and a byte offset into that.
 struct Allocation {
   StoragePtr storage;
   size_t offset = 0;

@@ -23,7 +23,8 @@ std::filesystem::path FolderOf(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-// The time tells apart machines and containers that share a folder and a pid.
+// A unique name for an unfinished file. It includes the time, which tells apart
+// machines and containers that share a folder and a pid.
 std::string PartialPathBeside(const std::filesystem::path& path) {
   static constinit std::atomic<uint64_t> count{0};
   const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -108,7 +109,7 @@ absl::Status AtomicFile::Open(bool nameless) {
   };
   if (nameless) {
     absl::StatusOr<DescriptorPtr> file = create(FolderOf(path_), O_TMPFILE);
-    // Without privilege, only /proc can give such a file a name.
+    // Without privilege, an O_TMPFILE file can get a name only through /proc.
     if (file.ok() && access(ProcPath(**file).c_str(), F_OK) == 0) {
       file_ = *std::move(file);
       return absl::OkStatus();
@@ -136,7 +137,8 @@ absl::Status AtomicFile::Write(std::string_view bytes) {
 absl::Status AtomicFile::WriteNow(std::string_view bytes) {
   TINE_RETURN_IF_ERROR(status_);
   size_ += bytes.size();
-  // The kernel would answer with SIGXFSZ.
+  // Checks the file size limit first, since the kernel enforces it with
+  // SIGXFSZ.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_ > limit.rlim_cur) {
     return absl::ResourceExhaustedError(

@@ -1,4 +1,4 @@
-// Writing a file so that readers see all of it or none.
+// Writes a file atomically, so that readers see either all of it or none.
 
 #ifndef TINE_CORE_OS_INTERNAL_ATOMIC_FILE_H_
 #define TINE_CORE_OS_INTERNAL_ATOMIC_FILE_H_
@@ -15,24 +15,26 @@
 
 namespace tine::internal {
 
-// How the name of an unfinished file starts. SIGKILL can leave one only on a
-// file system without O_TMPFILE, or between the two system calls that replace
-// an existing file.
+// The start of the name that an unfinished file has, when it needs one. SIGKILL
+// can leave such a file behind only on a file system without O_TMPFILE, or
+// between the two system calls that replace an existing file.
 inline constexpr std::string_view kPartialFilePrefix = ".tine-partial-";
 
 struct AtomicFileOptions {
-  // Commit waits for the disk, so that the file also survives a power cut.
+  // Whether Commit waits for the disk, so that the file survives a power cut.
   bool sync = false;
-  // False behaves as on a file system without O_TMPFILE.
+  // Whether to try O_TMPFILE. Tests turn it off to imitate a file system that
+  // lacks it.
   bool nameless = true;
 };
 
-// Nothing changes at the path until Commit; destruction discards the rest. An
-// existing file is replaced and keeps its permissions, and a symbolic link to
-// one is followed. Calls block on the disk. Not thread-safe.
+// A file that is being written. Nothing changes at its path until Commit, and
+// destroying it before then discards what was written. An existing file is
+// replaced and keeps its permissions, and a symbolic link to one is followed.
+// Calls block on the disk. Not thread-safe.
 class AtomicFile {
  public:
-  // The folder must exist.
+  // Starts the file. The folder that holds `path` must exist.
   static absl::StatusOr<AtomicFile> Create(const std::filesystem::path& path,
                                            AtomicFileOptions options = {});
 
@@ -40,8 +42,9 @@ class AtomicFile {
   AtomicFile& operator=(AtomicFile&&) = delete;
   ~AtomicFile();
 
-  // Buffers small pieces. After an error, Commit fails too.
+  // Appends `bytes`, buffering small writes. After an error, Commit fails too.
   absl::Status Write(std::string_view bytes);
+  // Gives the finished file its path, in one step.
   absl::Status Commit() &&;
 
  private:
@@ -62,6 +65,7 @@ class AtomicFile {
   Origin origin_;
 };
 
+// Creates, writes and commits an AtomicFile that holds `bytes`.
 absl::Status WriteFileAtomically(const std::filesystem::path& path,
                                  std::string_view bytes,
                                  AtomicFileOptions options = {});

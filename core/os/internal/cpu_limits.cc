@@ -26,8 +26,9 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
-// Under OMP_PROC_BIND the runtime pins the main thread to one place as it
-// loads. Its list of places is what the process was allowed.
+// Under OMP_PROC_BIND, the OpenMP runtime pins the main thread to one "place"
+// (a set of CPUs) as it loads, which hides the original affinity mask. The
+// runtime's places together are that mask.
 void AddOpenMpPlaces(std::vector<int>& cpus) {
   if (omp_get_num_places == nullptr || omp_get_num_places() == 0) return;
   for (int place = 0; place < omp_get_num_places(); ++place) {

@@ -1,4 +1,5 @@
-// The affinity mask and the cgroup quota.
+// Finds how many CPUs this process may use, from its affinity mask and its
+// cgroup's quota.
 
 #ifndef TINE_CORE_OS_INTERNAL_CPU_LIMITS_H_
 #define TINE_CORE_OS_INTERNAL_CPU_LIMITS_H_
@@ -13,9 +14,12 @@ namespace tine::internal {
 std::vector<int> AllowedCpus();
 
 // The tightest CPU quota on this process's cgroup (version 1 or 2) and its
-// ancestors, rounded up. `root` goes before every path that is read.
+// ancestors, rounded up to whole CPUs. `root` is put before every path that is
+// read, so that tests can supply their own /proc and /sys; otherwise it is "".
 std::optional<int> CgroupCpuQuota(const std::string& root);
 
+// The number of AllowedCpus or the cgroup's quota, whichever is less; at least
+// 1.
 int AvailableCpuCount(const std::string& root);
 
 }  // namespace tine::internal

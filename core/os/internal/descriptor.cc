@@ -16,11 +16,12 @@ namespace {
 
 constexpr int kFirstAfterStdio = 3;
 
-// What the fork that this thread is making leaves open.
+// The descriptors that stay open in the child that this thread is forking.
 constinit thread_local std::span<Descriptor* const> spared_by_fork;
 
-// Indexed by number. It is flat so that a new child, which pays a page fault
-// for each page that it writes, need not touch the objects.
+// All of tine's descriptors, indexed by number. Their fork flags are copied
+// here so that a new child, which pays a page fault for each page that it
+// writes, need not touch the Descriptor objects.
 struct Table {
   struct Entry {
     Descriptor* owner = nullptr;

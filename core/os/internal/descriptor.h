@@ -1,4 +1,5 @@
-// The descriptors that tine holds, and what a fork does to them.
+// Owns the file descriptors that tine holds. Each is registered in a table, so
+// that a forked child closes those that it must not keep.
 
 #ifndef TINE_CORE_OS_INTERNAL_DESCRIPTOR_H_
 #define TINE_CORE_OS_INTERNAL_DESCRIPTOR_H_
@@ -18,10 +19,12 @@
 
 namespace tine::internal {
 
+// What a forked child does with its copy of a descriptor.
 enum class OnFork : uint8_t {
-  // For sockets, pipes and leases: a stray copy would hide a peer's end.
+  // Closes it. For sockets, pipes and leases, where a stray copy would keep the
+  // other side from noticing that the real holder has closed it or died.
   kClose,
-  // For the memory behind tensors, which the child can still send.
+  // Keeps it. For the memory behind tensors, which the child can still send.
   kKeep,
 };
 
@@ -32,24 +35,27 @@ using DescriptorPair = std::array<DescriptorPtr, 2>;
 // An owned, close-on-exec descriptor, never 0, 1 or 2.
 class Descriptor {
  public:
-  // Calls `open`, which returns a descriptor or sets errno, with forks held
-  // off. `action` completes "Cannot ..." in the error.
+  // Calls `open`, which returns a descriptor or sets errno, while no thread can
+  // fork. `action` completes "Cannot ..." in the error.
   static absl::StatusOr<DescriptorPtr> Open(OnFork on_fork,
                                             std::string_view action,
                                             absl::FunctionRef<int()> open);
   static absl::StatusOr<DescriptorPtr> Duplicate(OnFork on_fork, int fd);
-  // Owns `fd`, which must have been opened under the same guard.
+  // Takes ownership of `fd`. It must have been opened while `guard` was held,
+  // or a fork in between could have leaked it.
   static DescriptorPtr Adopt(const ForkGuard& guard, OnFork on_fork, int fd);
 
-  // Both are closed on fork. A pipe is {read end, write end}.
+  // The descriptors of a pair are OnFork::kClose. A pipe is {read end, write
+  // end}.
   static absl::StatusOr<DescriptorPair> MakeSocketPair();
   static absl::StatusOr<DescriptorPair> MakePipe();
 
-  // Moves tine's descriptor with the number `fd`, if there is one, to a number
-  // of at least `floor`. Only for a new child, which has one thread.
+  // Frees the number `fd`: if one of tine's descriptors has it, that one moves
+  // to a number of at least `floor`. Call it only in a new child, which has one
+  // thread.
   static absl::Status Vacate(int fd, int floor);
-  // fork(), except that the child keeps `spared` open. Forks by other threads
-  // meanwhile still close them.
+  // Like fork(), but the child keeps the descriptors in `spared` open. The
+  // children of other threads that fork meanwhile still close them.
   static pid_t ForkSparing(std::initializer_list<Descriptor*> spared);
   // Whether `fd` is one of tine's.
   static bool IsHeld(int fd);
@@ -59,12 +65,13 @@ class Descriptor {
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();
 
-  // The number, or -1 once a fork has closed it.
+  // The descriptor's number, or -1 in a forked child that has closed it.
   int get() const {
     return on_fork_ == OnFork::kClose && origin_.inherited() ? -1 : fd_;
   }
 
-  // Changes what later forks do. Not while other threads use this object.
+  // Changes what later forks do with this descriptor. Do not call it while
+  // other threads use this object.
   void set_on_fork(OnFork on_fork);
 
  private:

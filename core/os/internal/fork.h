@@ -1,7 +1,8 @@
-// What keeps tine's state sound across any fork(), tine's own or the user's.
+// Keeps tine's global state valid across any fork(), tine's own or the user's.
 //
-// State is either guarded by ForkGuard, and so whole in a child, or held in
-// PerProcess, and so abandoned there and made afresh.
+// Such state is of two kinds. `Inherited` state is used only under ForkGuard,
+// so a child never sees it half changed. `PerProcess` state has locks of its
+// own, so a child abandons it and makes a new copy.
 
 #ifndef TINE_CORE_OS_INTERNAL_FORK_H_
 #define TINE_CORE_OS_INTERNAL_FORK_H_
@@ -11,8 +12,9 @@
 
 namespace tine::internal {
 
-// Holds the one lock that fork() takes. It nests. Take no other lock, call no
-// user code and do not block while holding it.
+// Holds the fork lock, which every fork() also takes, so that no thread can
+// fork while the guard lives. A thread may nest guards. While holding one, take
+// no other lock, call no user code and do not block.
 class ForkGuard {
  public:
   ForkGuard();
@@ -21,13 +23,14 @@ class ForkGuard {
   ~ForkGuard();
 };
 
-// A number that is different in a forked child.
+// How many forks lie between the program's start and this process.
 uint32_t ForkGeneration();
 
-// Has every later fork call `handler` in the child, under the guard.
+// Has every later fork call `handler` in the child, with the fork lock held.
 void AfterForkInChild(void (*handler)());
 
-// Remembers which process made an object, so that an inherited copy is inert.
+// Remembers which process made an object, so that the copy in a forked child
+// can tell that it must leave the parent's resources alone.
 class Origin {
  public:
   bool inherited() const { return generation_ != ForkGeneration(); }
@@ -59,8 +62,9 @@ T& PerProcess() {
   return instance->value;
 }
 
-// The one T that forked children inherit, never destroyed. It stands in for a
-// function's static, whose hidden lock a fork can copy while it is held.
+// The program's one T, which forked children inherit and which is never
+// destroyed. It replaces a function's static variable, whose hidden
+// initialization lock a fork can copy while another thread holds it.
 template <typename T>
 T& Inherited(const ForkGuard& /*held*/) {
   static constinit T* instance = nullptr;

@@ -16,9 +16,10 @@
 namespace tine::internal {
 namespace {
 
-// Stops when `visit` returns true. The executable comes first.
+// Calls `visit` on each module, the executable first, until it returns true.
 void VisitModules(absl::FunctionRef<bool(const dl_phdr_info&)> visit) {
-  // Older versions of glibc leave the loader's list locked in a forked child.
+  // With older versions of glibc, a fork during dl_iterate_phdr leaves the
+  // loader's list locked in the child.
   const ForkGuard guard;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* data) -> int {

@@ -9,7 +9,8 @@
 namespace tine::internal {
 
 std::string ReadProcFile(const std::string& path) {
-  // Not an Fd, which another thread's fork would leave open in its child.
+  // A Descriptor, since another thread's fork would leak a plain Fd to its
+  // child.
   const absl::StatusOr<DescriptorPtr> file = Descriptor::Open(
       OnFork::kClose, "open",
       [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });

@@ -1,3 +1,5 @@
+// Reads the files of /proc and /sys, whose size is not known in advance.
+
 #ifndef TINE_CORE_OS_INTERNAL_PROC_FILE_H_
 #define TINE_CORE_OS_INTERNAL_PROC_FILE_H_
 
@@ -5,7 +7,7 @@
 
 namespace tine::internal {
 
-// The text of a file that the kernel makes up; empty if it cannot be read.
+// The whole text of the file, or "" if it cannot be read.
 std::string ReadProcFile(const std::string& path);
 
 }  // namespace tine::internal

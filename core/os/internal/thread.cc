@@ -38,7 +38,8 @@ void* RunBody(void* argument) {
 absl::Status StartServiceThread(const char* name,
                                 absl::AnyInvocable<void()> body) {
   auto* owned = new absl::AnyInvocable<void()>(std::move(body));
-  // A thread inherits the mask. Faults stay deliverable, for crash handlers.
+  // The new thread inherits this signal mask. Faults are left unblocked, so
+  // that crash handlers still run.
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);

@@ -16,7 +16,8 @@
 namespace tine::internal {
 namespace {
 
-// Several for each thread, so that one that wakes late delays nobody.
+// A loop is cut into several pieces for each thread, so that a thread that
+// wakes late does not hold up the others.
 constexpr int64_t kPiecesPerThread = 4;
 
 int ReadThreadCount() {
@@ -51,7 +52,8 @@ struct Loop {
 class ThreadPool {
  public:
   int size() {
-    // Not in the constructor, which holds the fork lock and may not block.
+    // The count is read here because that reads files, and the constructor runs
+    // under the fork lock, where nothing may block.
     if (size_ == 0) {
       int unset = 0;
       size_.compare_exchange_strong(

@@ -1,5 +1,5 @@
-// The threads that kernels compute on. They start when first needed and sleep
-// when idle, and a forked child starts its own.
+// The pool of threads that kernels compute on. The threads start when first
+// needed and sleep when idle, and a forked child starts its own.
 
 #ifndef TINE_CORE_OS_INTERNAL_THREAD_POOL_H_
 #define TINE_CORE_OS_INTERNAL_THREAD_POOL_H_

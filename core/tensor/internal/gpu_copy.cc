@@ -21,12 +21,14 @@ absl::Status CopyWithGpu(const Tensor& to, const Tensor& from) {
         FirstOf(to), FirstOf(from),
         PlanCopy(to.strides(), from.strides(), to.shape(), element), element);
   }
-  // Through the host, which works whether or not the two GPUs are peers.
+  // A copy between two GPUs goes through the host, which works whether or not
+  // they have peer access.
   if (to.device().is_cuda() && from.device().is_cuda()) {
     TINE_ASSIGN_OR_RETURN(const Tensor staged, from.To(Device::Cpu()));
     return CopyWithGpu(to, staged);
   }
-  // Only dense bytes cross the bus.
+  // Only contiguous bytes are copied between the host and a GPU, so a strided
+  // tensor goes through a contiguous temporary.
   if (!to.is_contiguous()) {
     TINE_ASSIGN_OR_RETURN(const Tensor staged, from.To(to.device()));
     return to.CopyFrom(staged);

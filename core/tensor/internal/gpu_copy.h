@@ -9,10 +9,11 @@
 
 namespace tine::internal {
 
-// A GPU tensor's first element.
+// The address of a GPU tensor's first element.
 GpuPointer FirstOf(const Tensor& tensor);
 
-// The two have one shape and dtype, and do not overlap.
+// Copies the elements of `from` into `to`. The tensors must have the same shape
+// and dtype, and must not overlap.
 absl::Status CopyWithGpu(const Tensor& to, const Tensor& from);
 
 }  // namespace tine::internal

@@ -1,4 +1,4 @@
-// The one way in for memory from another process, of whatever kind.
+// Turns a Handle from another process into a Storage, whatever its kind.
 
 #ifndef TINE_CORE_TENSOR_INTERNAL_IMPORT_H_
 #define TINE_CORE_TENSOR_INTERNAL_IMPORT_H_
@@ -12,6 +12,8 @@ namespace tine::internal {
 // as soon as a message arrives, to free its descriptors.
 bool OpensOnArrival(const Handle& handle);
 
+// Checks `handle`, and maps the memory that it refers to. For GPU memory, this
+// starts CUDA and waits for the work that the sender had queued.
 absl::StatusOr<StoragePtr> ImportStorage(const Handle& handle);
 
 }  // namespace tine::internal

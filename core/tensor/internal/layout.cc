@@ -34,7 +34,8 @@ absl::StatusOr<size_t> DenseBytes(DType dtype, Dims shape) {
       return absl::InvalidArgumentError(absl::StrCat(
           "The shape ", DimsToString(shape), " has a negative size"));
     }
-    // A zero does not excuse the other sizes: strides are made of them.
+    // The other sizes of an empty tensor are checked too, since its strides are
+    // their products.
     empty |= size == 0;
     if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
         bytes > kMaxTensorBytes) {
@@ -64,8 +65,8 @@ absl::StatusOr<Extent> ExtentOf(DType dtype, Dims shape, Dims strides) {
   const auto element = static_cast<int64_t>(DTypeSize(dtype));
   Extent extent{.end = element};
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    // Bounded even where a size of 0 or 1 hides the stride, since views do
-    // arithmetic on it.
+    // The stride is bounded even if the size is 0 or 1 and no element uses it,
+    // since making a view does arithmetic on it.
     const int64_t steps = std::max<int64_t>(shape[dim] - 1, 1);
     int64_t reach = 0;
     if (__builtin_mul_overflow(strides[dim], steps * element, &reach) ||

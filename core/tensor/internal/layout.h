@@ -1,4 +1,5 @@
-// Arithmetic on shapes and strides, safe for numbers that a peer or file chose.
+// Arithmetic on shapes and strides. It checks for overflow, since the numbers
+// may come from a file or another process.
 
 #ifndef TINE_CORE_TENSOR_INTERNAL_LAYOUT_H_
 #define TINE_CORE_TENSOR_INTERNAL_LAYOUT_H_
@@ -20,7 +21,7 @@ using DimVector = absl::InlinedVector<int64_t, 6>;
 // dtype, and kResourceExhausted past the limits in tensor.h.
 absl::StatusOr<size_t> DenseBytes(DType dtype, Dims shape);
 
-// For a shape that DenseBytes accepts.
+// The strides of a dense tensor, in elements. DenseBytes must accept `shape`.
 DimVector RowMajorStrides(Dims shape);
 
 // The bytes that a view can touch, relative to its first element.
@@ -30,7 +31,7 @@ struct Extent {
 };
 absl::StatusOr<Extent> ExtentOf(DType dtype, Dims shape, Dims strides);
 
-// "[3, 5]".
+// Formats `dims` for a message, such as "[3, 5]".
 std::string DimsToString(Dims dims);
 
 }  // namespace tine::internal

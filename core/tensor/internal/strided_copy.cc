@@ -48,7 +48,8 @@ absl::InlinedVector<CopyLoop, 6> PlanCopy(Dims to_strides, Dims from_strides,
     if (shape[dim] == 1) continue;
     CopyLoop loop{shape[dim], to_strides[dim] * element,
                   from_strides[dim] * element};
-    // A dimension that carries on where the next one ends is one with it.
+    // Two dimensions merge into one loop if the outer one's step is exactly the
+    // length of the inner one.
     if (!loops.empty() && loops.back().to_step == loop.to_step * loop.count &&
         loops.back().from_step == loop.from_step * loop.count) {
       loop.count *= loops.back().count;

@@ -1,4 +1,4 @@
-// Copying host elements between layouts.
+// Copies elements in host memory between two layouts with any strides.
 
 #ifndef TINE_CORE_TENSOR_INTERNAL_STRIDED_COPY_H_
 #define TINE_CORE_TENSOR_INTERNAL_STRIDED_COPY_H_
@@ -11,11 +11,13 @@
 
 namespace tine::internal {
 
-// The fewest loops that make the copy, outermost first. None if it is empty.
+// The fewest nested loops that make the copy, outermost first. There are none
+// if `shape` has no elements.
 absl::InlinedVector<CopyLoop, 6> PlanCopy(Dims to_strides, Dims from_strides,
                                           Dims shape, size_t element_size);
 
-// The two sides must not overlap. Neither need be aligned.
+// Copies the elements of `shape`. Strides are in elements. `to` and `from` must
+// not overlap, and need not be aligned.
 void CopyStrided(std::byte* to, Dims to_strides, const std::byte* from,
                  Dims from_strides, Dims shape, size_t element_size);
 

@@ -186,7 +186,7 @@ absl::Status ParsePacket(std::string_view bytes,
     const bool spilled = header.form == FrameHeader::kSpilled;
     const auto table = TakeBytes(bytes, spilled ? 0 : header.table_size);
     const auto rest =
-        TakeBytes(bytes, spilled ? sizeof(LeaseTerms) : header.body_size);
+        TakeBytes(bytes, spilled ? sizeof(LeaseMetadata) : header.body_size);
     if (!table || !rest || (!spilled && header.form != FrameHeader::kInline)) {
       return Malformed();
     }

@@ -58,7 +58,7 @@ inline void Must(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }
 
-// A driver function as another library would get it, around tine's gate.
+// A driver function as another library would get it, without tine's table.
 void* DriverSymbol(const char* name);
 #define DRIVER(function) TINE_DRIVER_(function)
 // Two steps, so that cuda.h's macros add the name's _v2.
@@ -76,7 +76,7 @@ Tensor FilledForeign(int64_t count, int32_t value);
 void FillSlowly(const Tensor& tensor, int32_t value);
 // Fills, and waits until that is done.
 void Fill(const Tensor& tensor, int32_t value);
-// Queues a kernel that fails, and spoils the process.
+// Queues a kernel that fails, after which the process cannot use CUDA.
 void QueueTrap();
 // The value of every element; an error if they differ.
 absl::StatusOr<int32_t> ValueOf(const Tensor& tensor);

@@ -162,7 +162,7 @@ DescriptorPtr MemoryFile(int seals) {
 }
 
 absl::Status Import(HandleKind kind, DescriptorPtr file, uint64_t size = 4096) {
-  const internal::LeaseTerms terms{.size = size};
+  const internal::LeaseMetadata terms{.size = size};
   return internal::ImportStorage(
              {kind,
               std::string(reinterpret_cast<const char*>(&terms), sizeof terms),

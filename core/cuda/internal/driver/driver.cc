@@ -25,9 +25,9 @@ constexpr unsigned kSecondsToCount = 120;
 
 constinit Driver table;
 
-struct Gate {
+struct DriverStart {
   std::mutex mutex;
-  std::atomic<bool> open{false};
+  std::atomic<bool> succeeded{false};
   // cuInit gives the same answer for the rest of the process's life.
   std::optional<absl::Status> outcome;
 };
@@ -72,7 +72,8 @@ std::string NameOf(CUresult result) {
   return absl::StrCat("CUDA error ", static_cast<int>(result));
 }
 
-// `forked` is whether the process that wants to know came from a fork.
+// Calls cuInit. `forked` is whether the process on whose behalf it is called
+// came from a fork.
 absl::Status Initialize(bool forked) {
   const CUresult result = table.Init(0);
   if (result == CUDA_SUCCESS) return absl::OkStatus();
@@ -88,7 +89,8 @@ absl::Status Initialize(bool forked) {
 
 absl::Status Start() {
   TINE_RETURN_IF_ERROR(Load());
-  // Beforehand, since another thread's fork in the middle is spoiled too.
+  // Set before cuInit, since a child that another thread forks during cuInit
+  // cannot use CUDA either.
   SetCudaIsLive(true);
   absl::Status status = Initialize(ForkGeneration() != 0);
   if (absl::IsFailedPrecondition(status)) {
@@ -99,7 +101,7 @@ absl::Status Start() {
   return status;
 }
 
-// Small enough for one atomic write to a pipe.
+// What the counting child sends back. It fits one atomic write to a pipe.
 struct CountReport {
   int count = 0;
   absl::StatusCode code = absl::StatusCode::kOk;
@@ -141,7 +143,9 @@ absl::StatusCode CodeOf(CUresult result) {
   }
 }
 
-bool SpoilsTheContext(CUresult result) {
+// Whether `result` is an error after which every CUDA call in the process
+// fails.
+bool IsStickyError(CUresult result) {
   return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
          result == CUDA_ERROR_LAUNCH_TIMEOUT ||
          (result >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
@@ -152,12 +156,12 @@ bool SpoilsTheContext(CUresult result) {
 
 absl::Status StartDriver() {
   if (InBadFork()) return BadForkError();
-  Gate& gate = PerProcess<Gate>();
-  if (gate.open.load(std::memory_order_acquire)) return absl::OkStatus();
-  const std::lock_guard lock(gate.mutex);
-  if (!gate.outcome) gate.outcome = Start();
-  gate.open.store(gate.outcome->ok(), std::memory_order_release);
-  return *gate.outcome;
+  DriverStart& start = PerProcess<DriverStart>();
+  if (start.succeeded.load(std::memory_order_acquire)) return absl::OkStatus();
+  const std::lock_guard lock(start.mutex);
+  if (!start.outcome) start.outcome = Start();
+  start.succeeded.store(start.outcome->ok(), std::memory_order_release);
+  return *start.outcome;
 }
 
 const Driver& driver() { return table; }
@@ -167,7 +171,7 @@ absl::Status CudaStatus(CUresult result, std::string_view action) {
   return absl::Status(
       CodeOf(result),
       absl::StrCat("Cannot ", action, ": ", NameOf(result),
-                   SpoilsTheContext(result)
+                   IsStickyError(result)
                        ? ". A kernel failed, and this process cannot use CUDA "
                          "again. Find the fault with compute-sanitizer"
                        : ""));

@@ -1,5 +1,6 @@
-// The gate: the one place that loads libcuda.so.1. Every CUDA call goes through
-// its table. Most callers want GpuScope, in gpu.h.
+// Loads the CUDA driver, libcuda.so.1, at run time, so that programs need not
+// link it. All of tine's driver calls go through the table of functions here.
+// Most callers also need GpuScope, in gpu.h.
 
 #ifndef TINE_CORE_CUDA_INTERNAL_DRIVER_DRIVER_H_
 #define TINE_CORE_CUDA_INTERNAL_DRIVER_DRIVER_H_
@@ -81,13 +82,14 @@ struct Driver {
 // Loads the driver and calls cuInit, once. Thread-safe.
 absl::Status StartDriver();
 
-// The table, once StartDriver has succeeded.
+// The driver's functions. Call it only after StartDriver has succeeded.
 const Driver& driver();
 
 // OK, or "Cannot <action>: <the error's name>" with a fitting code.
 absl::Status CudaStatus(CUresult result, std::string_view action);
 
-// Has a short-lived child start CUDA and count, so that this process need not.
+// Counts the GPUs in a short-lived child, so that CUDA does not start in this
+// process, which can then still fork.
 absl::StatusOr<int> CountDevicesInChild();
 
 inline CUdeviceptr ToDevicePointer(const void* address) {

@@ -21,12 +21,13 @@ using CountFunction = int (*)(int*);
 constexpr int64_t kNever = -1;
 constexpr int64_t kSomeAncestor = -2;
 
-// The fork generation in which CUDA started. A plain flag, since asking the
+// The fork generation in which CUDA started. It is kept here because asking the
 // driver from a fork handler could deadlock with cuInit, which may itself fork.
 constinit std::atomic<int64_t> started_in{kNever};
 
 constinit std::atomic<CountFunction> count_devices{nullptr};
-// How many libraries had been loaded when none of them was the driver.
+// The loader's count of loaded libraries at the last search that found no
+// driver. The search is repeated only when that count changes.
 constinit std::atomic<uint64_t> loads_searched{0};
 
 // dlopen with RTLD_NOLOAD searches the disk for a library that is absent, which
@@ -54,7 +55,7 @@ CountFunction FindLoadedDriver() {
     loads_searched.store(search.loads);
     return nullptr;
   }
-  // Never closed, so that the pointer lasts.
+  // The library is never closed, so that the function pointer stays valid.
   void* library = dlopen(search.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return nullptr;
   count_devices.store(
@@ -68,7 +69,7 @@ bool CudaIsLive() {
   if (const int64_t generation = started_in.load(); generation != kNever) {
     return generation == ForkGeneration();
   }
-  // It fails until cuInit has been called, and starts nothing.
+  // cuDeviceGetCount fails until cuInit has been called, and starts nothing.
   const CountFunction count = FindLoadedDriver();
   int ignored = 0;
   if (count == nullptr || count(&ignored) != 0) return false;

@@ -26,7 +26,7 @@ absl::StatusOr<int> CountGpus() {
   return count;
 }
 
-// Needs no context.
+// Fills in the GPU's index, device and UUID, without starting its context.
 absl::Status Identify(int index, Gpu& gpu) {
   gpu.index = index;
   TINE_RETURN_IF_ERROR(
@@ -38,7 +38,7 @@ absl::Status Identify(int index, Gpu& gpu) {
   return absl::OkStatus();
 }
 
-// As nvidia-smi -L and CUDA_VISIBLE_DEVICES write it.
+// Formats `uuid` as nvidia-smi -L and CUDA_VISIBLE_DEVICES write it.
 std::string ToString(const GpuUuid& uuid) {
   std::string text = "GPU";
   for (size_t i = 0; i < uuid.size(); ++i) {

@@ -1,9 +1,9 @@
-// One GPU's primary context, which the user's runtime calls share.
+// Opens a GPU's primary context, the one that the user's CUDA runtime calls
+// also use, and makes it current around driver calls.
 //
 //   TINE_ASSIGN_OR_RETURN(Gpu* const gpu, OpenGpu(index));
 //   const GpuScope scope(*gpu);
-//   return CudaStatus(driver().LaunchKernel(..., gpu->stream(), ...), "run
-//   it");
+//   return CudaStatus(driver().StreamSynchronize(gpu->stream()), "wait");
 
 #ifndef TINE_CORE_CUDA_INTERNAL_DRIVER_GPU_H_
 #define TINE_CORE_CUDA_INTERNAL_DRIVER_GPU_H_
@@ -20,14 +20,16 @@
 
 namespace tine::internal {
 
-// Names a GPU in every process, as its index does not.
+// Identifies a GPU in every process. Its index does not, since that depends on
+// CUDA_VISIBLE_DEVICES.
 using GpuUuid = std::array<uint8_t, 16>;
 
-// Lives as long as the process.
+// A GPU that OpenGpu has opened. It lives as long as the process.
 struct Gpu {
   // The calling thread's current stream.
   CUstream stream() const { return cuda::CurrentStream(index).native(); }
-  // The most that is kept for reuse, and again of other processes' memory.
+  // The most bytes of this process's idle GPU memory that are kept for reuse.
+  // As many bytes of other processes' memory may stay mapped.
   size_t idle_limit() const { return total_bytes / 16; }
 
   int index = 0;
@@ -35,22 +37,27 @@ struct Gpu {
   CUcontext context = nullptr;
   GpuUuid uuid = {};
   size_t total_bytes = 0;
-  // Of the virtual memory API; 0 if that cannot share this GPU's memory.
+  // The unit in which the virtual memory API allocates, or 0 if that API cannot
+  // share this GPU's memory.
   size_t granularity = 0;
-  // Until a StreamScope sets it, all of tine's work is in one order.
+  // Set by the first StreamScope. Until then all of tine's work is on the
+  // default stream, and so needs no events to order it.
   std::atomic<bool> has_streams{false};
 };
 
-// Both start CUDA, and the GPU's context. Thread-safe.
+// Finds a GPU, and on first use starts CUDA and the GPU's context. Thread-safe.
 absl::StatusOr<Gpu*> OpenGpu(int index);
 absl::StatusOr<Gpu*> OpenGpu(const GpuUuid& uuid);
 
+// OK if `index` names one of `count` GPUs, or else an error with the remedy.
 absl::Status CheckGpuIndex(int index, int count);
 
-// What memory of the virtual memory API is made with.
+// The properties with which cuMemCreate makes memory on `gpu` that can be
+// exported as a descriptor.
 CUmemAllocationProp ShareableMemoryOn(const Gpu& gpu);
 
-// Makes the GPU's context current, and then puts back the thread's own.
+// Makes the GPU's context current while it lives, and then restores the context
+// that the thread had.
 class GpuScope {
  public:
   explicit GpuScope(const Gpu& gpu)

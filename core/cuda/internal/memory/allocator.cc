@@ -18,15 +18,17 @@
 #include "tine/core/cuda/devices.h"
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/gpu_memory.h"
+#include "tine/core/cuda/internal/sharing/borrowing.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
-#include "tine/core/cuda/internal/sharing/sweeper.h"
+#include "tine/core/cuda/internal/sharing/poller.h"
+#include "tine/core/cuda/internal/sharing/sender_event.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
 namespace {
 
-// As cudaMalloc aligns.
+// The alignment that cudaMalloc gives, and that kernels may count on.
 constexpr size_t kBlockAlignment = 256;
 constexpr size_t kSmallestSegment = 2 << 20;
 constexpr size_t kLargestSharedSegment = size_t{1} << 30;
@@ -50,9 +52,10 @@ class Segment {
   const Gpu& gpu() const { return loan_->region()->gpu(); }
   size_t size() const { return loan_->size(); }
   bool idle() const { return taken_ == 0; }
-  bool has_parked() const { return !parked_.empty(); }
+  bool has_deferred() const { return !deferred_.empty(); }
 
-  // From the smallest gap that is large enough.
+  // Takes `size` bytes from the smallest gap that is large enough, and returns
+  // their offset.
   std::optional<size_t> Take(size_t size) {
     auto best = gaps_.end();
     for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
@@ -69,18 +72,19 @@ class Segment {
     return offset;
   }
 
-  // The block is free once `last_use`, if any, has fired, and, if it was sent,
-  // once the segment's loan is back.
+  // Gives a block back. Freeing it is deferred until `last_use`, if any, has
+  // fired, and, if the block was sent, until the segment's loan is no longer
+  // out.
   void Return(size_t offset, size_t size, CUevent last_use, bool sent) {
     if (last_use == nullptr && !sent) return Free(offset, size);
-    parked_.push_back({offset, size, last_use, sent});
+    deferred_.push_back({offset, size, last_use, sent});
   }
 
-  void FreeParked() {
-    if (parked_.empty()) return;
+  void FreeDeferred() {
+    if (deferred_.empty()) return;
     const bool out = loan_->IsOut();
     const GpuScope scope(gpu());
-    std::erase_if(parked_, [&](const Parked& block) {
+    std::erase_if(deferred_, [&](const Deferred& block) {
       if (block.sent && out) return false;
       if (block.last_use != nullptr) {
         if (driver().EventQuery(block.last_use) == CUDA_ERROR_NOT_READY) {
@@ -94,7 +98,7 @@ class Segment {
   }
 
  private:
-  struct Parked {
+  struct Deferred {
     size_t offset;
     size_t size;
     CUevent last_use;
@@ -117,27 +121,28 @@ class Segment {
 
   std::shared_ptr<Loan> loan_;
   std::map<size_t, size_t> gaps_;  // Offset to size.
-  std::vector<Parked> parked_;
+  std::vector<Deferred> deferred_;
   size_t taken_ = 0;
 };
 
-struct Place {
-  Segment* segment;  // Kept while any of it is taken.
+struct BlockLocation {
+  Segment* segment;  // Lives while any of its blocks is in use.
   size_t offset;
 };
 
 class Allocator {
  public:
-  std::optional<Place> Reuse(const Gpu& gpu, size_t size) {
+  std::optional<BlockLocation> Reuse(const Gpu& gpu, size_t size) {
     const std::lock_guard lock(mutex_);
-    if (const std::optional<Place> place = Search(gpu, size)) return place;
-    for (Segment& segment : segments_) segment.FreeParked();
+    if (const std::optional<BlockLocation> location = Search(gpu, size))
+      return location;
+    for (Segment& segment : segments_) segment.FreeDeferred();
     return Search(gpu, size);
   }
 
   // A new segment is an eighth of those before it, so that their number grows
   // with the logarithm of the memory in use.
-  size_t RoomySize(const Gpu& gpu, size_t size) {
+  size_t NewSegmentSize(const Gpu& gpu, size_t size) {
     const std::lock_guard lock(mutex_);
     size_t total = 0;
     for (const Segment& segment : segments_) {
@@ -148,65 +153,71 @@ class Allocator {
     return std::max(size, wanted / size * size);
   }
 
-  absl::StatusOr<Place> Grow(const Gpu& gpu, size_t size, size_t capacity) {
+  absl::StatusOr<BlockLocation> Grow(const Gpu& gpu, size_t size,
+                                     size_t capacity) {
     capacity = RoundUp(capacity, SegmentUnit(gpu));
     TINE_ASSIGN_OR_RETURN(const RegionPtr region,
                           gpu.granularity != 0
                               ? CreateVirtualRegion(gpu, capacity)
                               : CreateLegacyRegion(gpu, capacity));
     const std::lock_guard lock(mutex_);
-    // Smallest first, which makes the first fit a close one.
+    // Segments are kept smallest first, so that the first one that fits wastes
+    // little.
     const auto larger = std::ranges::find_if(
         segments_, [&](const Segment& s) { return s.size() > capacity; });
     Segment& segment = *segments_.emplace(larger, region);
-    return Place{&segment, segment.Take(size).value_or(0)};
+    return BlockLocation{&segment, segment.Take(size).value_or(0)};
   }
 
-  void Return(Place place, size_t size, CUevent last_use, bool sent) {
+  void Return(BlockLocation location, size_t size, CUevent last_use,
+              bool sent) {
     {
       const std::lock_guard lock(mutex_);
-      place.segment->Return(place.offset, size, last_use, sent);
-      if (!place.segment->idle() && !place.segment->has_parked()) return;
+      location.segment->Return(location.offset, size, last_use, sent);
+      if (!location.segment->idle() && !location.segment->has_deferred())
+        return;
     }
-    KeepSweeping([] { return PerProcess<Allocator>().Trim(/*keep=*/true); });
+    KeepPolling([] { return PerProcess<Allocator>().Trim(/*keep=*/true); });
   }
 
-  // Frees idle segments: those past the limit, or all. Returns whether more may
-  // become idle by themselves.
+  // Frees idle segments: with `keep`, those past the GPU's idle limit, and
+  // otherwise all. Returns whether deferred blocks remain, so that more
+  // segments may become idle.
   bool Trim(bool keep) {
-    std::list<Segment> freed;  // After the lock is released: it takes a while.
+    // Destroyed after the mutex is released, since freeing is slow.
+    std::list<Segment> freed;
     const std::lock_guard lock(mutex_);
     std::map<const Gpu*, size_t> idle_bytes;
-    bool parked = false;
+    bool deferred = false;
     for (auto next = segments_.begin(); next != segments_.end();) {
       const auto segment = next++;
-      segment->FreeParked();
-      parked = parked || segment->has_parked();
+      segment->FreeDeferred();
+      deferred = deferred || segment->has_deferred();
       if (!segment->idle()) continue;
       const Gpu& gpu = segment->gpu();
       if (!keep || (idle_bytes[&gpu] += segment->size()) > gpu.idle_limit()) {
         freed.splice(freed.end(), segments_, segment);
       }
     }
-    return parked;
+    return deferred;
   }
 
-  std::set<const Gpu*> GpusWithParkedBlocks() {
+  std::set<const Gpu*> GpusWithDeferredBlocks() {
     const std::lock_guard lock(mutex_);
     std::set<const Gpu*> gpus;
     for (const Segment& segment : segments_) {
-      if (segment.has_parked()) gpus.insert(&segment.gpu());
+      if (segment.has_deferred()) gpus.insert(&segment.gpu());
     }
     return gpus;
   }
 
  private:
-  std::optional<Place> Search(const Gpu& gpu, size_t size) {
+  std::optional<BlockLocation> Search(const Gpu& gpu, size_t size) {
     for (Segment& segment : segments_) {
       if (segment.size() > LargestSegmentFor(gpu, size)) break;
       if (&segment.gpu() != &gpu) continue;
       if (const std::optional<size_t> offset = segment.Take(size)) {
-        return Place{&segment, *offset};
+        return BlockLocation{&segment, *offset};
       }
     }
     return std::nullopt;
@@ -216,7 +227,8 @@ class Allocator {
   std::list<Segment> segments_;
 };
 
-// Null if the next user of the memory is sure to come after the last anyway.
+// Records an event after the work on the current stream. Returns null if no
+// event is needed, since all later work is sure to run after that work.
 CUevent RecordLastUse(const Gpu& gpu) {
   if (!gpu.has_streams) return nullptr;
   const GpuScope scope(gpu);
@@ -231,44 +243,45 @@ CUevent RecordLastUse(const Gpu& gpu) {
 
 class Block final : public GpuStorage {
  public:
-  Block(Place place, size_t size)
-      : GpuStorage(place.segment->loan()->region(), place.offset, size, true),
-        place_(place) {}
+  Block(BlockLocation location, size_t size)
+      : GpuStorage(location.segment->loan()->region(), location.offset, size,
+                   true),
+        location_(location) {}
 
   ~Block() override {
     if (InBadFork()) return;
-    PerProcess<Allocator>().Return(place_, size(),
+    PerProcess<Allocator>().Return(location_, size(),
                                    RecordLastUse(region()->gpu()), sent_);
   }
 
   StoragePtr LendWhole() const override {
     sent_ = true;
-    return place_.segment->loan();
+    return location_.segment->loan();
   }
 
  private:
-  Place place_;
+  BlockLocation location_;
   mutable std::atomic<bool> sent_{false};
 };
 
-absl::StatusOr<Place> FindPlace(const Gpu& gpu, size_t size) {
+absl::StatusOr<BlockLocation> FindRoom(const Gpu& gpu, size_t size) {
   Allocator& allocator = PerProcess<Allocator>();
-  if (const std::optional<Place> kept = allocator.Reuse(gpu, size)) {
+  if (const std::optional<BlockLocation> kept = allocator.Reuse(gpu, size)) {
     return *kept;
   }
-  absl::StatusOr<Place> place =
-      allocator.Grow(gpu, size, allocator.RoomySize(gpu, size));
-  if (!absl::IsResourceExhausted(place.status())) return place;
-  cuda::ReleaseIdleMemory();
-  if (const std::optional<Place> kept = allocator.Reuse(gpu, size)) {
+  absl::StatusOr<BlockLocation> location =
+      allocator.Grow(gpu, size, allocator.NewSegmentSize(gpu, size));
+  if (!absl::IsResourceExhausted(location.status())) return location;
+  ReleaseIdleGpuMemory();
+  if (const std::optional<BlockLocation> kept = allocator.Reuse(gpu, size)) {
     return *kept;
   }
-  place = allocator.Grow(gpu, size, size);
-  if (!absl::IsResourceExhausted(place.status())) return place;
+  location = allocator.Grow(gpu, size, size);
+  if (!absl::IsResourceExhausted(location.status())) return location;
   const cuda::MemoryInfo memory =
       cuda::GetMemoryInfo(gpu.index).value_or(cuda::MemoryInfo());
   return absl::ResourceExhaustedError(absl::StrCat(
-      place.status().message(), ". ", memory.free_bytes, " of its ",
+      location.status().message(), ". ", memory.free_bytes, " of its ",
       gpu.total_bytes,
       " bytes are free. Drop tensors, here and in the processes that they "
       "were sent to, or use fewer workers on this GPU"));
@@ -294,21 +307,23 @@ absl::StatusOr<StoragePtr> AllocateOnGpu(int device, size_t size) {
     return std::make_shared<Loan>(std::move(region), 0, size, true);
   }
   size = RoundUp(size, kBlockAlignment);
-  TINE_ASSIGN_OR_RETURN(const Place place, FindPlace(*gpu, size));
-  const auto block = std::make_shared<Block>(place, size);
+  TINE_ASSIGN_OR_RETURN(const BlockLocation location, FindRoom(*gpu, size));
+  const auto block = std::make_shared<Block>(location, size);
   RememberAddress(block);
   return block;
 }
 
-void ReleaseIdleSegments() {
+void ReleaseIdleGpuMemory() {
+  CollectLoans();
   Allocator& allocator = PerProcess<Allocator>();
-  for (const Gpu* gpu : allocator.GpusWithParkedBlocks()) {
-    cuda::Synchronize(gpu->index).IgnoreError();
+  for (const Gpu* gpu : allocator.GpusWithDeferredBlocks()) {
+    SynchronizeGpu(*gpu).IgnoreError();
   }
   allocator.Trim(/*keep=*/false);
-  // The ledger may have the last reference to a segment that has just come
-  // back.
+  // The table of loans may hold the last reference to a segment whose leases
+  // have just ended.
   CollectLoans();
+  ReleaseKeptImports();
 }
 
 }  // namespace tine::internal

@@ -11,8 +11,8 @@
 namespace tine::internal {
 namespace {
 
-// Runs `work` on the stream for `storage`, which can be lost at any moment if
-// it is a dead lender's.
+// Runs `work` with the current stream of the GPU that holds `storage`. The
+// storage is checked afterwards too, since its lender can die at any moment.
 template <typename Work>
 absl::Status OnStreamOf(const Storage& storage, const char* action, Work work) {
   TINE_RETURN_IF_ERROR(storage.CheckReadable());
@@ -34,7 +34,8 @@ struct Rectangle {
   CopyLoop rows;
 };
 
-// Moves what the driver can do by itself out of `loops`.
+// Removes from `loops` the one or two that a single 2D copy can do, and returns
+// them as a rectangle.
 Rectangle TakeRectangle(std::vector<CopyLoop>& loops, int64_t element) {
   int64_t width = element;
   if (loops.back().to_step == element && loops.back().from_step == element) {

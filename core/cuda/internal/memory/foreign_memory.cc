@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/cuda/internal/gpu_memory.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
-#include "tine/core/cuda/stream.h"
+#include "tine/core/cuda/internal/sharing/sender_event.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -44,7 +44,8 @@ absl::StatusOr<StoragePtr> WrapGpuMemory(int device, std::byte* data,
 
 absl::StatusOr<StoragePtr> AllocateLegacy(int device, size_t size) {
   TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(device));
-  // The driver packs smaller ones together, and a handle exposes the neighbors.
+  // Rounds up to 2 MiB, since the driver packs smaller allocations together and
+  // a handle to one would expose its neighbors.
   constexpr size_t kUnit = 2 << 20;
   TINE_ASSIGN_OR_RETURN(
       const RegionPtr region,
@@ -63,7 +64,8 @@ absl::StatusOr<LegacyHandle> ExportLegacy(GpuPointer pointer) {
         "cudaIpcMemHandle. Export a copy made with cuda::CloneForIpc");
   }
   TINE_ASSIGN_OR_RETURN(const RegionKey key, region->Key());
-  TINE_RETURN_IF_ERROR(cuda::CurrentStream(region->gpu().index).Synchronize());
+  TINE_RETURN_IF_ERROR(
+      SynchronizeStream(region->gpu(), region->gpu().stream()));
   return LegacyHandle{
       .gpu = region->gpu().uuid,
       .memory = std::bit_cast<decltype(LegacyHandle::memory)>(key.handle),

@@ -49,8 +49,8 @@ absl::Status PinMapping(const Mapping& mapping) {
       CudaStatus(driver().MemHostRegister(mapping.data(), mapping.size(),
                                           CU_MEMHOSTREGISTER_PORTABLE),
                  absl::StrCat("pin ", mapping.size(), " bytes")));
-  // The driver may keep pinned pages from forked children, to spare them from
-  // copy-on-write. Shared pages have none, and a child may need them.
+  // The driver may hide pinned pages from forked children, to avoid
+  // copy-on-write. Shared pages are never copied, and a child may need them.
   madvise(mapping.data(), mapping.size(), MADV_DOFORK);
   mapping.SetPinned(&Unpin);
   return absl::OkStatus();

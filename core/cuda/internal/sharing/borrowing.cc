@@ -12,14 +12,14 @@
 #include "tine/core/cuda/internal/gpu_memory.h"
 #include "tine/core/cuda/internal/sharing/gpu_storage.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
-#include "tine/core/cuda/internal/sharing/sweeper.h"
+#include "tine/core/cuda/internal/sharing/poller.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
 namespace {
 
-// Each holds a descriptor.
+// Kept regions are limited in number because each holds a descriptor.
 constexpr size_t kMostKeptRegions = 32;
 
 // The lender's id, and its number for the loan.
@@ -31,28 +31,29 @@ absl::Status Malformed() {
 
 absl::Status LenderGone(const Peer& lender) {
   return absl::AbortedError(absl::StrCat(
-      "The GPU tensor's memory ended with process ", lender.board().pid,
+      "The GPU tensor's memory ended with process ", lender.state().pid,
       ", which had shared it by legacy CUDA IPC. To outlive that process, "
       "Clone() the tensor while it runs"));
 }
 
-// A base, so that it is destroyed after the region: the lender must not free
-// legacy memory before it is closed here.
+// The lease is in a base class so that it is destroyed after the region: the
+// lender must not free legacy memory before this process has closed it.
 struct LeaseHolder {
   DescriptorPtr lease;
 };
 
 class BorrowedStorage final : private LeaseHolder, public GpuStorage {
  public:
-  BorrowedStorage(RegionPtr region, const GpuTerms& terms, PeerPtr lender,
-                  DescriptorPtr held)
+  BorrowedStorage(RegionPtr region, const GpuHandleMetadata& metadata,
+                  PeerPtr lender, DescriptorPtr held)
       : LeaseHolder{std::move(held)},
-        GpuStorage(std::move(region), terms.offset, terms.size,
-                   terms.writable != 0),
+        GpuStorage(std::move(region), metadata.offset, metadata.size,
+                   metadata.writable != 0),
         lender_(std::move(lender)),
-        loan_(terms.loan) {}
+        loan_(metadata.loan) {}
 
-  // The lender may reuse the memory as soon as the lease ends.
+  // Waits for this process's GPU work, since the lender may reuse the memory as
+  // soon as the lease ends.
   ~BorrowedStorage() override {
     if (InBadFork()) return;
     const GpuScope scope(region()->gpu());
@@ -83,22 +84,23 @@ class BorrowedStorage final : private LeaseHolder, public GpuStorage {
 class KeptRegions {
  public:
   absl::StatusOr<RegionPtr> Open(const Gpu& gpu, const PeerPtr& lender,
-                                 const GpuTerms& terms, DescriptorPtr file) {
+                                 const GpuHandleMetadata& metadata,
+                                 DescriptorPtr file) {
     const std::lock_guard lock(mutex_);
-    const uint64_t frees = lender->board().frees.load();
+    const uint64_t frees = lender->state().frees.load();
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      if (entry->lender != lender || entry->loan != terms.loan) continue;
+      if (entry->lender != lender || entry->loan != metadata.loan) continue;
       entry->frees = frees;
       entries_.splice(entries_.begin(), entries_, entry);
       return entry->region;
     }
     TINE_ASSIGN_OR_RETURN(
         RegionPtr region,
-        OpenVirtualRegion(gpu, std::move(file), terms.region_size));
+        OpenVirtualRegion(gpu, std::move(file), metadata.region_size));
     if (region->size() <= gpu.idle_limit()) {
-      entries_.push_front({lender, terms.loan, frees, region});
+      entries_.push_front({lender, metadata.loan, frees, region});
       Trim();
-      KeepSweeping([] { return PerProcess<KeptRegions>().Sweep(); });
+      KeepPolling([] { return PerProcess<KeptRegions>().DropStale(); });
     }
     return region;
   }
@@ -126,10 +128,10 @@ class KeptRegions {
     });
   }
 
-  bool Sweep() {
+  bool DropStale() {
     const std::lock_guard lock(mutex_);
     entries_.remove_if([](const Entry& entry) {
-      return entry.lender->board().frees.load() != entry.frees ||
+      return entry.lender->state().frees.load() != entry.frees ||
              !entry.lender->IsAlive();
     });
     return !entries_.empty();
@@ -146,41 +148,43 @@ struct Borrowed {
 };
 
 absl::StatusOr<RegionPtr> OpenRegion(const Gpu& gpu, const PeerPtr& lender,
-                                     const GpuTerms& terms,
+                                     const GpuHandleMetadata& metadata,
                                      const Handle& handle) {
   if (lender->is_self()) {
-    const std::shared_ptr<const Loan> loan = FindLoan(terms.loan);
+    const std::shared_ptr<const Loan> loan = FindLoan(metadata.loan);
     if (loan == nullptr) return Malformed();
     return loan->region();
   }
   if (handle.descriptors.size() > GpuDescriptor::kMemory) {
     return PerProcess<KeptRegions>().Open(
-        gpu, lender, terms, handle.descriptors[GpuDescriptor::kMemory]);
+        gpu, lender, metadata, handle.descriptors[GpuDescriptor::kMemory]);
   }
   if (!lender->IsAlive()) return LenderGone(*lender);
-  absl::StatusOr<RegionPtr> region = OpenLegacyRegion(gpu, terms.legacy_handle);
+  absl::StatusOr<RegionPtr> region =
+      OpenLegacyRegion(gpu, metadata.legacy_handle);
   if (!region.ok() && !lender->IsAlive()) return LenderGone(*lender);
   return region;
 }
 
-absl::StatusOr<StoragePtr> Borrow(const Gpu& gpu, const GpuTerms& terms,
+absl::StatusOr<StoragePtr> Borrow(const Gpu& gpu,
+                                  const GpuHandleMetadata& metadata,
                                   const Handle& handle) {
   TINE_ASSIGN_OR_RETURN(PeerPtr lender,
                         Peer::Open(handle.descriptors[GpuDescriptor::kLender]));
-  const LoanId id(lender->id(), terms.loan);
+  const LoanId id(lender->id(), metadata.loan);
   Borrowed& borrowed = PerProcess<Borrowed>();
   const std::lock_guard lock(borrowed.mutex);
   if (StoragePtr known = borrowed.by_loan[id].lock()) return known;
   std::erase_if(borrowed.by_loan,
                 [](const auto& entry) { return entry.second.expired(); });
   TINE_ASSIGN_OR_RETURN(RegionPtr region,
-                        OpenRegion(gpu, lender, terms, handle));
-  if (terms.offset > region->size() ||
-      terms.size > region->size() - terms.offset) {
+                        OpenRegion(gpu, lender, metadata, handle));
+  if (metadata.offset > region->size() ||
+      metadata.size > region->size() - metadata.offset) {
     return Malformed();
   }
   const auto storage = std::make_shared<BorrowedStorage>(
-      std::move(region), terms, std::move(lender),
+      std::move(region), metadata, std::move(lender),
       handle.descriptors[GpuDescriptor::kLease]);
   borrowed.by_loan[id] = storage;
   RememberAddress(storage);
@@ -190,19 +194,20 @@ absl::StatusOr<StoragePtr> Borrow(const Gpu& gpu, const GpuTerms& terms,
 }  // namespace
 
 absl::StatusOr<StoragePtr> ImportGpuStorage(const Handle& handle) {
-  GpuTerms terms;
-  if (handle.metadata.size() != sizeof terms ||
+  GpuHandleMetadata metadata;
+  if (handle.metadata.size() != sizeof metadata ||
       handle.descriptors.size() < GpuDescriptor::kMemory ||
       handle.descriptors.size() > GpuDescriptor::kMemory + 1) {
     return Malformed();
   }
-  std::memcpy(&terms, handle.metadata.data(), sizeof terms);
-  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(terms.gpu));
-  // First, so that the mapping is made while the sender's work runs.
-  TINE_ASSIGN_OR_RETURN(StoragePtr storage, Borrow(*gpu, terms, handle));
+  std::memcpy(&metadata, handle.metadata.data(), sizeof metadata);
+  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(metadata.gpu));
+  // Maps the memory before waiting, so that the mapping overlaps the sender's
+  // GPU work.
+  TINE_ASSIGN_OR_RETURN(StoragePtr storage, Borrow(*gpu, metadata, handle));
   TINE_ASSIGN_OR_RETURN(const PeerPtr sender,
                         Peer::Open(handle.descriptors[GpuDescriptor::kSender]));
-  TINE_RETURN_IF_ERROR(AwaitTicket(*gpu, sender, terms.ticket));
+  TINE_RETURN_IF_ERROR(WaitForSenderEvent(*gpu, sender, metadata.sender_event));
   TINE_RETURN_IF_ERROR(storage->CheckReadable());
   return storage;
 }

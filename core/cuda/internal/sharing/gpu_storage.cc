@@ -12,7 +12,8 @@
 namespace tine::internal {
 namespace {
 
-// Flat, since every allocation adds to it and only Wrap searches it.
+// The registered storages. An unsorted vector serves, since every allocation
+// adds to it and only Tensor::Wrap searches it.
 struct Addresses {
   struct Entry {
     CUdeviceptr begin;
@@ -47,17 +48,18 @@ absl::StatusOr<Handle> GpuStorage::MakeHandle(const Peer& lender, uint64_t loan,
                                               DescriptorPtr lease) const {
   TINE_ASSIGN_OR_RETURN(RegionKey key, region_->Key());
   TINE_ASSIGN_OR_RETURN(const PeerPtr self, Peer::Self());
-  GpuTerms terms{.gpu = region_->gpu().uuid,
-                 .loan = loan,
-                 .region_size = region_->size(),
-                 .offset = offset(),
-                 .size = size(),
-                 .writable = writable_,
-                 .legacy_handle = key.handle};
-  TINE_ASSIGN_OR_RETURN(terms.ticket, IssueTicket(region_->gpu(), self));
+  GpuHandleMetadata metadata{.gpu = region_->gpu().uuid,
+                             .loan = loan,
+                             .region_size = region_->size(),
+                             .offset = offset(),
+                             .size = size(),
+                             .writable = writable_,
+                             .legacy_handle = key.handle};
+  TINE_ASSIGN_OR_RETURN(metadata.sender_event,
+                        RecordSenderEvent(region_->gpu(), self));
   Handle handle{.kind = HandleKind::kCuda,
-                .metadata = std::string(reinterpret_cast<const char*>(&terms),
-                                        sizeof terms),
+                .metadata = std::string(
+                    reinterpret_cast<const char*>(&metadata), sizeof metadata),
                 .descriptors = {std::move(lease), lender.file(), self->file()}};
   if (key.file) handle.descriptors.push_back(std::move(key.file));
   return handle;
@@ -79,8 +81,8 @@ StoragePtr FindByAddress(const std::byte* data, size_t size) {
   const CUdeviceptr begin = ToDevicePointer(data);
   Addresses& addresses = PerProcess<Addresses>();
   const std::lock_guard lock(addresses.mutex);
-  // The smallest: a segment that came back to its lender covers its blocks, but
-  // would not keep them from being reused.
+  // Takes the smallest match. A segment that was sent back to its lender also
+  // covers its blocks, but holding it would not keep them from being reused.
   const Addresses::Entry* best = nullptr;
   for (const Addresses::Entry& entry : addresses.entries) {
     if (begin >= entry.begin && begin + size <= entry.end &&

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tine/core/cuda/internal/driver/fork_check.h"
-#include "tine/core/cuda/internal/sharing/sweeper.h"
+#include "tine/core/cuda/internal/sharing/poller.h"
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/fork.h"
@@ -20,9 +20,11 @@ namespace {
 
 constinit std::atomic<uint64_t> next_id{1};
 
-struct Ledger {
+// The loans that are out, each with the file that its leases lock.
+struct LoanTable {
   struct Entry {
-    // Needs the ledger's lock, or a new lease could meet this test's.
+    // Call it with the table's mutex held. It briefly takes an exclusive flock,
+    // which would make a lease that is taken at that moment fail.
     bool IsLeased() const {
       return flock(file->get(), LOCK_EX | LOCK_NB) != 0 ||
              flock(file->get(), LOCK_UN) != 0;
@@ -39,17 +41,17 @@ struct Ledger {
 
 absl::StatusOr<DescriptorPtr> TakeLease(uint64_t id,
                                         std::shared_ptr<const Loan> loan) {
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  auto entry = ledger.out.find(id);
-  if (entry == ledger.out.end()) {
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  auto entry = loans.out.find(id);
+  if (entry == loans.out.end()) {
     TINE_ASSIGN_OR_RETURN(
         DescriptorPtr file,
         CreateMemoryFile("tine-cuda-lease", 0, OnFork::kClose));
-    entry =
-        ledger.out.emplace(id, Ledger::Entry{std::move(loan), std::move(file)})
-            .first;
-    KeepSweeping(&CollectLoans);
+    entry = loans.out
+                .emplace(id, LoanTable::Entry{std::move(loan), std::move(file)})
+                .first;
+    KeepPolling(&CollectLoans);
   }
   TINE_ASSIGN_OR_RETURN(DescriptorPtr lease,
                         Reopen(entry->second.file->get(), OnFork::kClose));
@@ -59,11 +61,12 @@ absl::StatusOr<DescriptorPtr> TakeLease(uint64_t id,
   return lease;
 }
 
-// A fast sender would run out of descriptors between two sweeps.
-bool LedgerHasGrown() {
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  return ledger.out.size() > ledger.collect_at;
+// Whether Export should collect loans itself. A fast sender that left it to the
+// polling thread would run out of descriptors.
+bool LoanTableHasGrown() {
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  return loans.out.size() > loans.collect_at;
 }
 
 }  // namespace
@@ -74,14 +77,14 @@ Loan::Loan(RegionPtr region, size_t offset, size_t size, bool writable)
 Loan::~Loan() {
   if (!exported_ || region()->is_legacy() || InBadFork()) return;
   if (const absl::StatusOr<PeerPtr> self = Peer::Self(); self.ok()) {
-    ++(*self)->board().frees;
+    ++(*self)->state().frees;
   }
 }
 
 absl::StatusOr<Handle> Loan::Export() const {
   TINE_RETURN_IF_ERROR(CheckReadable());
   TINE_RETURN_IF_ERROR(region()->Key().status());
-  if (LedgerHasGrown()) CollectLoans();
+  if (LoanTableHasGrown()) CollectLoans();
   TINE_ASSIGN_OR_RETURN(const PeerPtr self, Peer::Self());
   TINE_ASSIGN_OR_RETURN(DescriptorPtr lease,
                         TakeLease(id_, shared_from_this()));
@@ -90,37 +93,38 @@ absl::StatusOr<Handle> Loan::Export() const {
 }
 
 bool Loan::IsOut() const {
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  const auto entry = ledger.out.find(id_);
-  return entry != ledger.out.end() && entry->second.IsLeased();
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  const auto entry = loans.out.find(id_);
+  return entry != loans.out.end() && entry->second.IsLeased();
 }
 
 std::shared_ptr<const Loan> FindLoan(uint64_t id) {
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  const auto entry = ledger.out.find(id);
-  return entry == ledger.out.end() ? nullptr : entry->second.loan;
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  const auto entry = loans.out.find(id);
+  return entry == loans.out.end() ? nullptr : entry->second.loan;
 }
 
 bool CollectLoans() {
-  // Destroyed after the lock is released, since they may run a user's deleter.
+  // The returned loans are destroyed after the mutex is released, since that
+  // may run a user's deleter.
   std::vector<std::shared_ptr<const Loan>> back;
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  std::erase_if(ledger.out, [&](const auto& entry) {
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  std::erase_if(loans.out, [&](const auto& entry) {
     if (entry.second.IsLeased()) return false;
     back.push_back(entry.second.loan);
     return true;
   });
-  ledger.collect_at = ledger.out.size() + 16;
-  return !ledger.out.empty();
+  loans.collect_at = loans.out.size() + 16;
+  return !loans.out.empty();
 }
 
 bool HasLegacyLoans() {
-  Ledger& ledger = PerProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  return std::ranges::any_of(ledger.out, [](const auto& entry) {
+  LoanTable& loans = PerProcess<LoanTable>();
+  const std::lock_guard lock(loans.mutex);
+  return std::ranges::any_of(loans.out, [](const auto& entry) {
     return entry.second.loan->region()->is_legacy();
   });
 }

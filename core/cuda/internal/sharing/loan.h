@@ -1,8 +1,9 @@
 // The lending side of shared GPU memory.
 //
 // Each handle carries a lease (see core/memory/internal/lease.h) on an empty
-// file that stands for the memory. A loan is out, and keeps its memory, from
-// its first export until the kernel has dropped every lease.
+// file that stands for the memory. A loan is "out" from its first export until
+// the kernel has dropped every lease, and its memory stays allocated meanwhile.
+// Everything here is thread-safe.
 
 #ifndef TINE_CORE_CUDA_INTERNAL_SHARING_LOAN_H_
 #define TINE_CORE_CUDA_INTERNAL_SHARING_LOAN_H_
@@ -17,7 +18,7 @@
 
 namespace tine::internal {
 
-// Memory that this process allocated or wrapped. Thread-safe, like the rest.
+// GPU memory that this process allocated or wrapped, and can lend to others.
 class Loan final : public GpuStorage,
                    public std::enable_shared_from_this<Loan> {
  public:
@@ -25,7 +26,7 @@ class Loan final : public GpuStorage,
   ~Loan() override;
 
   absl::StatusOr<Handle> Export() const override;
-  // Asks the kernel whether any process or message still holds it.
+  // Asks the kernel whether any process or unread message still holds a lease.
   bool IsOut() const;
 
  private:
@@ -33,13 +34,15 @@ class Loan final : public GpuStorage,
   mutable std::atomic<bool> exported_{false};
 };
 
-// One that is out, or null.
+// This process's loan with that id, if it is out; or null.
 std::shared_ptr<const Loan> FindLoan(uint64_t id);
 
-// Lets go of the loans that are back. Returns whether any is still out.
+// Releases the loans on which no lease remains. Returns whether any loan is
+// still out.
 bool CollectLoans();
 
-// Whether any that was out at the last look would end with this process.
+// Whether any loan that the last CollectLoans left out uses legacy IPC, and so
+// would end with this process.
 bool HasLegacyLoans();
 
 }  // namespace tine::internal

@@ -22,8 +22,8 @@ struct Peers {
   std::map<FileInfo, std::weak_ptr<const Peer>> by_file;
 };
 
-absl::StatusOr<Mapping> MapBoard(const Descriptor& file, int protection) {
-  return Mapping::Create(file.get(), sizeof(Peer::Board), protection,
+absl::StatusOr<Mapping> MapSharedState(const Descriptor& file, int protection) {
+  return Mapping::Create(file.get(), sizeof(Peer::SharedState), protection,
                          MAP_SHARED);
 }
 
@@ -35,21 +35,21 @@ absl::StatusOr<PeerPtr> Peer::Self() {
   if (peers.self) return peers.self;
   TINE_ASSIGN_OR_RETURN(
       DescriptorPtr file,
-      CreateMemoryFile("tine-cuda-peer", sizeof(Board), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(Board)));
+      CreateMemoryFile("tine-cuda-peer", sizeof(SharedState), OnFork::kClose));
+  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(SharedState)));
   TINE_ASSIGN_OR_RETURN(const FileInfo info, InspectFile(file->get(), 0));
-  TINE_ASSIGN_OR_RETURN(DescriptorPtr life,
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr alive_lock,
                         Reopen(file->get(), OnFork::kClose));
-  if (flock(life->get(), LOCK_EX | LOCK_NB) != 0) {
+  if (flock(alive_lock->get(), LOCK_EX | LOCK_NB) != 0) {
     return ErrnoError(errno, "lock a file to share GPU memory");
   }
   TINE_ASSIGN_OR_RETURN(Mapping mapping,
-                        MapBoard(*file, PROT_READ | PROT_WRITE));
+                        MapSharedState(*file, PROT_READ | PROT_WRITE));
   peers.self = std::make_shared<const Peer>(std::move(file), std::move(mapping),
-                                            std::move(life));
+                                            std::move(alive_lock));
   std::random_device random;
-  peers.self->board().id = uint64_t{random()} << 32 | random();
-  peers.self->board().pid = getpid();
+  peers.self->state().id = uint64_t{random()} << 32 | random();
+  peers.self->state().pid = getpid();
   peers.by_file[info] = peers.self;
   return peers.self;
 }
@@ -57,7 +57,7 @@ absl::StatusOr<PeerPtr> Peer::Self() {
 absl::StatusOr<PeerPtr> Peer::Open(DescriptorPtr file) {
   TINE_ASSIGN_OR_RETURN(const FileInfo info,
                         InspectFile(file->get(), F_SEAL_SHRINK));
-  if (info.size != sizeof(Board)) {
+  if (info.size != sizeof(SharedState)) {
     return absl::DataLossError("A message holds a malformed GPU handle");
   }
   Peers& peers = PerProcess<Peers>();
@@ -65,7 +65,7 @@ absl::StatusOr<PeerPtr> Peer::Open(DescriptorPtr file) {
   if (PeerPtr known = peers.by_file[info].lock()) return known;
   std::erase_if(peers.by_file,
                 [](const auto& entry) { return entry.second.expired(); });
-  TINE_ASSIGN_OR_RETURN(Mapping mapping, MapBoard(*file, PROT_READ));
+  TINE_ASSIGN_OR_RETURN(Mapping mapping, MapSharedState(*file, PROT_READ));
   PeerPtr peer = std::make_shared<const Peer>(std::move(file),
                                               std::move(mapping), nullptr);
   peers.by_file[info] = peer;

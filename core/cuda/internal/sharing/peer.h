@@ -1,6 +1,7 @@
-// A process that shares GPU memory, as the others see it: whether it lives, and
-// a few shared pages on which it posts news. Both outlast it, and need neither
-// its pid nor any right over it.
+// A Peer is a process that shares GPU memory, as other processes see it. It is
+// a small memory file in which that process publishes its state, and on which
+// it holds a lock for as long as it lives. Reading either needs no pid and no
+// permission over the process, and still works after the process has ended.
 
 #ifndef TINE_CORE_CUDA_INTERNAL_SHARING_PEER_H_
 #define TINE_CORE_CUDA_INTERNAL_SHARING_PEER_H_
@@ -18,7 +19,8 @@
 
 namespace tine::internal {
 
-// Drivers have failed at some twenty thousand interprocess events.
+// The most interprocess events that one process creates. Drivers have failed at
+// some twenty thousand.
 inline constexpr size_t kMostSharedEvents = 1000;
 
 class Peer;
@@ -27,35 +29,40 @@ using PeerPtr = std::shared_ptr<const Peer>;
 // Thread-safe.
 class Peer {
  public:
-  struct Board {
+  // The contents of the file. Only the process that it describes writes it.
+  struct SharedState {
     uint64_t id;  // Random.
-    int64_t pid;  // For messages.
+    int64_t pid;  // Only for error messages.
     // Goes up when the peer frees memory that others may keep mapped.
     std::atomic<uint64_t> frees;
     // For each of its events, the last recording that is known to have fired.
     std::array<std::atomic<uint64_t>, kMostSharedEvents> fired;
   };
 
+  // The Peer of this process.
   static absl::StatusOr<PeerPtr> Self();
-  // From what file() gave in another process.
+  // Opens another process's Peer, from the descriptor that its file() gave.
   static absl::StatusOr<PeerPtr> Open(DescriptorPtr file);
 
-  Peer(DescriptorPtr file, Mapping mapping, DescriptorPtr life)
+  Peer(DescriptorPtr file, Mapping mapping, DescriptorPtr alive_lock)
       : file_(std::move(file)),
         mapping_(std::move(mapping)),
-        life_(std::move(life)) {}
+        alive_lock_(std::move(alive_lock)) {}
 
   const DescriptorPtr& file() const { return file_; }
-  Board& board() const { return *reinterpret_cast<Board*>(mapping_.data()); }
-  uint64_t id() const { return board().id; }
-  bool is_self() const { return life_ != nullptr; }
+  SharedState& state() const {
+    return *reinterpret_cast<SharedState*>(mapping_.data());
+  }
+  uint64_t id() const { return state().id; }
+  bool is_self() const { return alive_lock_ != nullptr; }
   bool IsAlive() const;
 
  private:
   DescriptorPtr file_;
   Mapping mapping_;
-  // Only in the process itself: a second opening, locked until it dies.
-  DescriptorPtr life_;
+  // Null unless this is Self(). Holds the exclusive flock on the file that
+  // IsAlive tests, which the kernel drops when the process dies.
+  DescriptorPtr alive_lock_;
 };
 
 }  // namespace tine::internal

@@ -23,7 +23,8 @@ std::string AllocationOf(const Gpu& gpu, size_t size) {
 
 class VirtualRegion final : public Region {
  public:
-  // Takes `memory`, even on an error. `file` is null for new memory.
+  // Takes ownership of `memory`, even on an error. `file` is null for new
+  // memory.
   static absl::StatusOr<RegionPtr> Map(const Gpu& gpu,
                                        CUmemGenericAllocationHandle memory,
                                        size_t size, DescriptorPtr file) {
@@ -71,8 +72,8 @@ class VirtualRegion final : public Region {
     const std::lock_guard lock(mutex_);
     if (file_) return RegionKey{.file = file_};
     const GpuScope scope(gpu());
-    // Not under the fork guard, since the driver may block or fork. At worst a
-    // child forked at this instant holds the memory until it ends.
+    // The export runs outside ForkGuard, since the driver may block or fork. At
+    // worst, a child forked at this instant holds the memory until it ends.
     int fd = -1;
     TINE_RETURN_IF_ERROR(CudaStatus(
         driver().MemExportToShareableHandle(
@@ -92,7 +93,8 @@ class VirtualRegion final : public Region {
   DescriptorPtr file_;
 };
 
-// A process cannot open its own handles, and need not open another's twice.
+// The regions behind the legacy handles that this process has made or opened.
+// It cannot open its own handles, and need not open another process's twice.
 class KnownHandles {
  public:
   RegionPtr Find(const CUipcMemHandle& handle) {
@@ -127,7 +129,8 @@ bool Ask(CUpointer_attribute attribute, CUdeviceptr pointer, T& value) {
 }
 
 absl::Status CheckLegacyCanExport(CUdeviceptr base) {
-  // Wide and zeroed, since the header says only "boolean".
+  // The results are wide and zeroed, since cuda.h says only that they are
+  // "boolean", not how many bytes the driver writes.
   uint64_t capable = 0;
   uint64_t managed = 0;
   if (Ask(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base, capable) &&
@@ -178,7 +181,8 @@ class LegacyRegion final : public Region {
   std::optional<CUipcMemHandle> handle_;
 };
 
-// Calls `release` on `base` with its last copy.
+// An owner of `base`, which calls `release` on it when its last copy is
+// destroyed.
 std::shared_ptr<const void> Owning(const Gpu& gpu, CUdeviceptr base,
                                    CUresult (*release)(CUdeviceptr)) {
   return {FromDevicePointer(base), [&gpu, release](const void* address) {

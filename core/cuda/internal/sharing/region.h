@@ -1,4 +1,7 @@
-// One of the driver's allocations, mapped in this process.
+// A Region is one of the CUDA driver's allocations, mapped in this process. It
+// is shared in one of two ways. Memory of the virtual memory API (cuMemCreate)
+// is shared as a descriptor, and outlives the process that made it. Memory from
+// cuMemAlloc is shared by "legacy IPC" (cuIpcGetMemHandle), and does not.
 
 #ifndef TINE_CORE_CUDA_INTERNAL_SHARING_REGION_H_
 #define TINE_CORE_CUDA_INTERNAL_SHARING_REGION_H_
@@ -14,12 +17,14 @@ namespace tine::internal {
 
 // What another process needs to map a region.
 struct RegionKey {
-  // Under the virtual memory API. Null under legacy IPC, which has the handle.
+  // Set under the virtual memory API. Under legacy IPC it is null, and `handle`
+  // is set.
   DescriptorPtr file = nullptr;
   CUipcMemHandle handle = {};
 };
 
-// Thread-safe. In a bad fork, its destructor leaves the driver alone.
+// Thread-safe. In a process that was forked after CUDA had started, the
+// destructor makes no driver call.
 class Region : public std::enable_shared_from_this<Region> {
  public:
   Region(const Region&) = delete;
@@ -30,8 +35,10 @@ class Region : public std::enable_shared_from_this<Region> {
   std::byte* data() const { return FromDevicePointer(base_); }
   size_t size() const { return size_; }
 
-  // Whether it ends with the process that allocated it.
+  // Whether the region uses legacy IPC, and so ends with the process that
+  // allocated it.
   virtual bool is_legacy() const = 0;
+  // Exports the region, the first time that it is called.
   virtual absl::StatusOr<RegionKey> Key() = 0;
 
  protected:
@@ -46,17 +53,19 @@ class Region : public std::enable_shared_from_this<Region> {
 
 using RegionPtr = std::shared_ptr<Region>;
 
-// New memory. The first needs a multiple of the GPU's granularity.
+// These allocate new memory. A virtual region's `size` must be a multiple of
+// the GPU's granularity.
 absl::StatusOr<RegionPtr> CreateVirtualRegion(const Gpu& gpu, size_t size);
 absl::StatusOr<RegionPtr> CreateLegacyRegion(const Gpu& gpu, size_t size);
 
-// Another process's.
+// These map another process's memory, from the parts of its RegionKey.
 absl::StatusOr<RegionPtr> OpenVirtualRegion(const Gpu& gpu, DescriptorPtr file,
                                             size_t size);
 absl::StatusOr<RegionPtr> OpenLegacyRegion(const Gpu& gpu,
                                            const CUipcMemHandle& handle);
 
-// The user's allocation around `address`, valid while `owner` lives.
+// The region for the user's own allocation that contains `address`. It holds
+// `owner`, which must keep that allocation valid.
 absl::StatusOr<RegionPtr> FindForeignRegion(const Gpu& gpu,
                                             const std::byte* address,
                                             std::shared_ptr<const void> owner);

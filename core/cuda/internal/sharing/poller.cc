@@ -1,4 +1,4 @@
-#include "tine/core/cuda/internal/sharing/sweeper.h"
+#include "tine/core/cuda/internal/sharing/poller.h"
 
 #include <chrono>
 #include <condition_variable>
@@ -14,18 +14,18 @@
 namespace tine::internal {
 namespace {
 
-using Sweep = bool (*)();
+using Poll = bool (*)();
 
-class Sweeper {
+class Poller {
  public:
-  void Add(Sweep sweep) {
+  void Add(Poll poll) {
     const std::lock_guard lock(mutex_);
     if (!started_) {
       started_ = StartServiceThread("tine-cuda", [this] { Run(); }).ok();
       // The driver is torn down at exit, and must not be in use then.
-      if (started_) std::atexit([] { PerProcess<Sweeper>().Stop(); });
+      if (started_) std::atexit([] { PerProcess<Poller>().Stop(); });
     }
-    if (sweeps_.insert(sweep).second) wanted_.notify_one();
+    if (polls_.insert(poll).second) wanted_.notify_one();
   }
 
  private:
@@ -33,37 +33,37 @@ class Sweeper {
     while (true) {
       {
         std::unique_lock lock(mutex_);
-        wanted_.wait(lock, [this] { return !sweeps_.empty(); });
+        wanted_.wait(lock, [this] { return !polls_.empty(); });
       }
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      const std::lock_guard sweeping(sweeping_);
-      for (const Sweep sweep : TakeAll()) {
-        if (!stopped_ && sweep()) Add(sweep);
+      const std::lock_guard running(running_);
+      for (const Poll poll : TakeAll()) {
+        if (!stopped_ && poll()) Add(poll);
       }
     }
   }
 
-  std::set<Sweep> TakeAll() {
+  std::set<Poll> TakeAll() {
     const std::lock_guard lock(mutex_);
-    return std::exchange(sweeps_, {});
+    return std::exchange(polls_, {});
   }
 
   void Stop() {
-    const std::lock_guard sweeping(sweeping_);
+    const std::lock_guard running(running_);
     stopped_ = true;
   }
 
   std::mutex mutex_;
   std::condition_variable wanted_;
-  std::set<Sweep> sweeps_;
+  std::set<Poll> polls_;
   bool started_ = false;
 
-  std::mutex sweeping_;
+  std::mutex running_;
   bool stopped_ = false;
 };
 
 }  // namespace
 
-void KeepSweeping(bool (*sweep)()) { PerProcess<Sweeper>().Add(sweep); }
+void KeepPolling(bool (*poll)()) { PerProcess<Poller>().Add(poll); }
 
 }  // namespace tine::internal

@@ -1,3 +1,5 @@
+// Implements stream.h, but for Stream::Synchronize, which is in waiting.cc.
+
 #include "tine/core/cuda/stream.h"
 
 #include <memory>
@@ -5,7 +7,6 @@
 
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/driver/gpu.h"
-#include "tine/core/cuda/internal/sharing/work_ticket.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::cuda {
@@ -45,15 +46,6 @@ absl::StatusOr<Stream> Stream::Create(int device) {
                 }));
 }
 
-absl::Status Stream::Synchronize() const {
-  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(device_));
-  const GpuScope scope(*gpu);
-  TINE_RETURN_IF_ERROR(CudaStatus(driver().StreamSynchronize(native_),
-                                  "finish a stream's work"));
-  internal::AnnounceFinishedWork();
-  return absl::OkStatus();
-}
-
 Stream CurrentStream(int device) {
   for (const StreamScope* scope = innermost; scope; scope = scope->outer_) {
     if (scope->stream_.device() == device) return scope->stream_;
@@ -61,12 +53,14 @@ Stream CurrentStream(int device) {
   return Stream::Borrow(device, nullptr);
 }
 
-// Whatever fails here fails again in the first call that uses the stream.
+// A constructor cannot report errors. Whatever fails here fails again, and is
+// reported, in the first call that uses the stream.
 StreamScope::StreamScope(Stream stream)
     : stream_(std::move(stream)), outer_(std::exchange(innermost, this)) {
   const absl::StatusOr<Gpu*> gpu = OpenGpu(stream_.device());
   if (!gpu.ok() || (*gpu)->has_streams.exchange(true)) return;
-  // Memory freed so far has no event to say when its last use ends.
+  // Waits for the default stream once, since memory that was freed before now
+  // has no event to say when its last use ends.
   const GpuScope scope(**gpu);
   driver().StreamSynchronize(nullptr);
 }
@@ -74,7 +68,7 @@ StreamScope::StreamScope(Stream stream)
 StreamScope::~StreamScope() {
   innermost = outer_;
   CUstream next = CurrentStream(stream_.device()).native();
-  // The default stream waits for tine's own by itself.
+  // The default stream implicitly waits for the streams that tine creates.
   if (next == stream_.native() || (next == nullptr && stream_.owner_)) return;
   const absl::StatusOr<Gpu*> gpu = OpenGpu(stream_.device());
   if (!gpu.ok()) return;

@@ -1,19 +1,14 @@
+// The part of devices.h and worker.h that counts, chooses and measures GPUs.
+
 #include "tine/core/cuda/devices.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <string>
 
-#include "absl/time/clock.h"
-#include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/driver/gpu.h"
-#include "tine/core/cuda/internal/memory/allocator.h"
-#include "tine/core/cuda/internal/sharing/borrowing.h"
-#include "tine/core/cuda/internal/sharing/loan.h"
-#include "tine/core/cuda/internal/sharing/work_ticket.h"
 #include "tine/core/cuda/internal/worker.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
@@ -29,7 +24,7 @@ using internal::OpenGpu;
 using internal::PerProcess;
 
 // The last count by a child, and the CUDA_VISIBLE_DEVICES that it saw.
-struct Census {
+struct CachedDeviceCount {
   std::mutex mutex;
   std::optional<std::string> visible;
   std::optional<absl::StatusOr<int>> count;
@@ -40,13 +35,13 @@ constinit std::atomic<int> default_device{0};
 absl::StatusOr<int> CountWithoutStarting() {
   std::optional<std::string> visible;
   if (const char* value = std::getenv("CUDA_VISIBLE_DEVICES")) visible = value;
-  Census& census = PerProcess<Census>();
-  const std::lock_guard lock(census.mutex);
-  if (census.count && census.visible == visible) return *census.count;
+  CachedDeviceCount& cached = PerProcess<CachedDeviceCount>();
+  const std::lock_guard lock(cached.mutex);
+  if (cached.count && cached.visible == visible) return *cached.count;
   absl::StatusOr<int> count = internal::CountDevicesInChild();
   if (count.ok() || absl::IsUnavailable(count.status())) {
-    census.visible = visible;
-    census.count = count;
+    cached.visible = visible;
+    cached.count = count;
   }
   return count;
 }
@@ -85,15 +80,6 @@ absl::Status SetCurrentDevice(int device) {
   return CudaStatus(driver().CtxSetCurrent(gpu->context), "choose a GPU");
 }
 
-absl::Status Synchronize(int device) {
-  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(device));
-  const GpuScope scope(*gpu);
-  TINE_RETURN_IF_ERROR(
-      CudaStatus(driver().CtxSynchronize(), "finish the GPU's work"));
-  internal::AnnounceFinishedWork();
-  return absl::OkStatus();
-}
-
 absl::StatusOr<MemoryInfo> GetMemoryInfo(int device) {
   TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(device));
   const GpuScope scope(*gpu);
@@ -104,29 +90,6 @@ absl::StatusOr<MemoryInfo> GetMemoryInfo(int device) {
   return info;
 }
 
-void ReleaseIdleMemory() {
-  if (!internal::CudaIsLive()) return;
-  internal::CollectLoans();
-  internal::ReleaseIdleSegments();
-  internal::ReleaseKeptImports();
-}
-
-absl::Status WaitForBorrowers(absl::Duration timeout) {
-  if (internal::InBadFork()) return internal::BadForkError();
-  const absl::Time start = absl::Now();
-  absl::Duration pause = absl::Microseconds(100);
-  while (internal::HasBorrowers()) {
-    if (absl::Now() - start >= timeout) {
-      return absl::DeadlineExceededError(
-          "A process or an unread message still holds this process's GPU "
-          "memory");
-    }
-    absl::SleepFor(pause);
-    pause = std::min(2 * pause, absl::Milliseconds(50));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace cuda
 
 namespace internal {
@@ -135,30 +98,6 @@ absl::Status AdoptGpu(int device) {
   TINE_RETURN_IF_ERROR(cuda::SetCurrentDevice(device));
   default_device.store(device);
   return absl::OkStatus();
-}
-
-absl::Status FinishGpuWork() {
-  // A driver too old for the gate is one that only other libraries use.
-  if (!CudaIsLive() || !StartDriver().ok()) return absl::OkStatus();
-  TINE_ASSIGN_OR_RETURN(const int count, cuda::DeviceCount());
-  for (int index = 0; index < count; ++index) {
-    CUdevice device = 0;
-    unsigned flags = 0;
-    int active = 0;
-    TINE_RETURN_IF_ERROR(
-        CudaStatus(driver().DeviceGet(&device, index), "find a GPU"));
-    TINE_RETURN_IF_ERROR(
-        CudaStatus(driver().DevicePrimaryCtxGetState(device, &flags, &active),
-                   "finish the GPU's work"));
-    if (active != 0) TINE_RETURN_IF_ERROR(cuda::Synchronize(index));
-  }
-  return absl::OkStatus();
-}
-
-bool HasBorrowers() {
-  if (!CudaIsLive()) return false;
-  CollectLoans();
-  return HasLegacyLoans();
 }
 
 }  // namespace internal

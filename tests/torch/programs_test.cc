@@ -58,7 +58,7 @@ struct Job {
 };
 
 // A narrow ResNet in the plainest terms, which draws each weight as it first
-// needs it. Its third stage's width is not one that Winograd's method takes.
+// needs it.
 class Reference {
  public:
   explicit Reference(bool bottleneck) : bottleneck_(bottleneck) {
@@ -164,7 +164,7 @@ TEST_P(ProgramTest, ClassifiesAsThePlainNetworkDoesAndBadFilesFailAlone) {
         << job.printed;
     EXPECT_THAT(job.printed, HasSubstr("deep/cut.png: The PNG file is trunc"));
     const auto results = ResultsOf(job);
-    EXPECT_EQ(results.size(), 24);
+    EXPECT_EQ(results.size(), 30);
     EXPECT_NE(results.at("deep/tall.png"), results.at("deep/wide.png"));
     for (const char* name : {"A \"b\".PNG", "deep/wide.png"}) {
       const nlohmann::json& top = results.at(name);
@@ -206,6 +206,36 @@ TEST(ProgramRefusalTest, ClassifyImagesNamesWhatIsWrong) {
   EXPECT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
   EXPECT_EQ(job.Run(StartMethod::kFork, {"--resize=256"}), 1);
   EXPECT_THAT(job.printed, HasSubstr("resize was"));
+}
+
+TEST(ProgramRefusalTest, ClassifyImagesDoesNotResumeAfterAShardHasChanged) {
+  Job job("classify_images");
+  Reference reference(false);
+  reference.Probabilities(WideInput());
+  fs::copy(fs::path(kPictures) / "dot.png", job.folder / "in");
+  std::map<std::string, TensorFile> shards;
+  nlohmann::json index;
+  for (const auto& [name, tensor] : reference.file.tensors) {
+    const std::string shard = name.starts_with("fc.") ? "head" : "body";
+    shards[shard].tensors[name] = tensor;
+    index["weight_map"][name] = shard;
+  }
+  test::WriteFile(job.model, index.dump());
+  for (const auto& [name, shard] : shards) {
+    ASSERT_OK(WriteSafetensors(job.folder / name, shard));
+  }
+  ASSERT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
+  const auto results = ResultsOf(job);
+
+  TensorFile changed = shards["head"];
+  changed.tensors["fc.bias"] = *Tensor::Zeros({9});
+  ASSERT_OK(WriteSafetensors(job.folder / "head", changed));
+  EXPECT_EQ(job.Run(StartMethod::kFork), 1);
+  EXPECT_THAT(job.printed, HasSubstr("the model differs"));
+  EXPECT_EQ(ResultsOf(job), results);
+
+  ASSERT_OK(WriteSafetensors(job.folder / "head", shards["head"]));
+  EXPECT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
 }
 
 void SaveScript(const fs::path& path, const std::string& source) {

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "tine/examples/jobs/classify_images/decoders.h"
+#include "tine/examples/jobs/classify_images/orientation.h"
 
 // This needs <cstdio> before it.
 #include "jpeglib.h"
@@ -22,7 +23,9 @@ namespace {
 
 // Each scan is a pass over the whole picture. Encoders write about ten.
 constexpr int kMaxScans = 500;
-constexpr int kExifMarker = JPEG_APP0 + 1;
+// Segments with this marker hold EXIF or XMP, after a label that says which.
+constexpr int kMetadataMarker = JPEG_APP0 + 1;
+constexpr std::string_view kXmpLabel = "http://ns.adobe.com/xap/1.0/";
 
 // libjpeg leaves by longjmp, so all that has a destructor is a member.
 class JpegDecoder {
@@ -79,7 +82,7 @@ class JpegDecoder {
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
     jpeg_stdio_src(&info_, file);
-    jpeg_save_markers(&info_, kExifMarker, 0xFFFF);
+    jpeg_save_markers(&info_, kMetadataMarker, 0xFFFF);
     jpeg_read_header(&info_, TRUE);
     result_ = Picture::Allocate(info_.image_width, info_.image_height);
     if (!result_.ok()) return;
@@ -96,7 +99,7 @@ class JpegDecoder {
       jpeg_read_scanlines(&info_, &row, 1);
       if (has_inks) InksToRgb(result_->at(0, y));
     }
-    result_->Orient(Exif());
+    result_->Orient(Orientation());
   }
 
   // Files hold the inks inverted, as Adobe's programs began doing.
@@ -108,14 +111,16 @@ class JpegDecoder {
     }
   }
 
-  std::string_view Exif() const {
-    constexpr std::string_view kLabel("Exif\0\0", 6);
+  int Orientation() const {
+    std::string exif;  // A long block spans several segments.
+    std::string_view xmp;
     for (auto* marker = info_.marker_list; marker; marker = marker->next) {
       const std::string_view data(reinterpret_cast<char*>(marker->data),
                                   marker->data_length);
-      if (data.starts_with(kLabel)) return data.substr(kLabel.size());
+      if (data.starts_with(kExifLabel)) exif += data.substr(kExifLabel.size());
+      if (data.starts_with(kXmpLabel)) xmp = data;
     }
-    return {};
+    return OrientationIn(exif, xmp);
   }
 
   jpeg_decompress_struct info_ = {};

@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
+#include <ios>
 #include <numeric>
 #include <string>
 #include <tuple>
@@ -20,7 +22,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
-#include "tine/examples/jobs/classify_images/allocator.h"
 #include "tine/examples/jobs/classify_images/forward.h"
 #include "tine/examples/jobs/classify_images/picture.h"
 #include "tine/examples/jobs/classify_images/preprocess.h"
@@ -50,7 +51,7 @@ torchvision's, pass --interpolation=bilinear and --resize=256 (V1) or 232 (V2).
 Exits with 0 if all went well, 1 after an error, and 2 if some inputs failed.)";
 
 constexpr size_t kTopClasses = 5;
-// More would cost memory and save no time.
+// The pictures in one forward pass. More would cost memory and save no time.
 constexpr size_t kPicturesAtOnce = 8;
 constexpr int kLargestResize = 4096;
 
@@ -63,7 +64,10 @@ struct Classifier {
 };
 
 Classifier Setup(Classifier classifier) {
-  vision::ReuseTensorMemory();
+  // By default, malloc gives each layer's maps back to the kernel as they are
+  // freed, and every page of the next ones faults.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
   return classifier;
 }
 
@@ -118,6 +122,27 @@ absl::StatusOr<std::vector<absl::StatusOr<std::string>>> Classify(
   return results;
 }
 
+// Whether a file that ReadSafetensors has read is an index of shards. An index
+// is JSON, which has no zero byte. A safetensors file starts with the length of
+// its header in eight bytes, of which the last is always zero.
+bool IsShardIndex(const std::filesystem::path& path) {
+  return std::ifstream(path, std::ios::binary).seekg(7).get() != 0;
+}
+
+// Also tells `options` what the results depend on.
+absl::StatusOr<vision::ResNet> LoadModel(const std::filesystem::path& path,
+                                         tine::BatchOptions& options) {
+  absl::StatusOr<tine::TensorFile> file = tine::ReadSafetensors(path);
+  if (!file.ok()) return file.status();
+  if (IsShardIndex(path)) {
+    // An index stays the same when the weights in a shard change.
+    options.model_tensors = file->tensors;
+  } else {
+    options.model_files = {path};
+  }
+  return vision::MakeResNet(std::move(file->tensors));
+}
+
 absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
   tine::BatchOptions options = tine::BatchOptionsFromFlags();
   const std::filesystem::path path = tine::UserPath(absl::GetFlag(FLAGS_model));
@@ -137,12 +162,11 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
     return absl::InvalidArgumentError(absl::StrCat(
         "Give --crop from 1 to --resize, and --resize up to ", kLargestResize));
   }
-  absl::StatusOr<vision::ResNet> net = vision::ReadResNet(path);
+  absl::StatusOr<vision::ResNet> net = LoadModel(path, options);
   if (!net.ok()) return net.status();
   malloc_trim(0);  // Folding left megabytes of free heap.
 
   options.extensions = {".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
-  options.model_files = {path};
   options.settings = {{"resize", absl::StrCat(steps.resize)},
                       {"crop", absl::StrCat(steps.crop)},
                       {"interpolation", interpolation}};

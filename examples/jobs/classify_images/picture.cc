@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -10,32 +11,6 @@
 
 namespace vision {
 namespace {
-
-// From 1, which is upright, to 8.
-uint32_t OrientationIn(std::string_view exif) {
-  constexpr uint32_t kOrientationTag = 0x0112;
-  constexpr size_t kEntryBytes = 12;
-  const bool big_endian = exif.starts_with("MM");
-  if (!big_endian && !exif.starts_with("II")) return 1;
-  const auto number = [&](size_t offset, size_t bytes) {
-    uint32_t value = 0;
-    if (offset + bytes > exif.size()) return value;
-    for (size_t i = 0; i < bytes; ++i) {
-      const char byte = exif[offset + (big_endian ? i : bytes - 1 - i)];
-      value = value << 8 | static_cast<uint8_t>(byte);
-    }
-    return value;
-  };
-  const size_t directory = number(4, 4);
-  for (size_t i = 0; i < number(directory, 2); ++i) {
-    const size_t entry = directory + 2 + i * kEntryBytes;
-    if (number(entry, 2) != kOrientationTag) continue;
-    const bool is_long = number(entry + 2, 2) == 4;
-    const uint32_t value = number(entry + 8, is_long ? 4 : 2);
-    return value >= 1 && value <= 8 ? value : 1;
-  }
-  return 1;
-}
 
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
@@ -59,13 +34,12 @@ absl::StatusOr<Picture> Picture::Allocate(int64_t width, int64_t height) {
   return picture;
 }
 
-void Picture::Orient(std::string_view exif) {
-  const uint32_t orientation = OrientationIn(exif);
+void Picture::Orient(int orientation) {
   if (orientation > 4) {
     std::swap(width_, height_);
     std::swap(column_step_, row_step_);
   }
-  const uint32_t mirroring = (orientation - 1) % 4;
+  const int mirroring = (orientation - 1) % 4;
   if (mirroring == 1 || mirroring == 2) {
     corner_ = at(width_ - 1, 0);
     column_step_ = -column_step_;

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -30,9 +29,9 @@ class Picture {
   // The bytes from a pixel to the one on its right.
   ptrdiff_t column_step() const { return column_step_; }
 
-  // Turns and mirrors it as an EXIF block says, without moving a pixel. The
-  // block starts at its TIFF header. A damaged one says nothing.
-  void Orient(std::string_view exif);
+  // Turns and mirrors the picture upright, without moving a pixel.
+  // `orientation` is what OrientationIn gives.
+  void Orient(int orientation);
 
  private:
   Picture() = default;

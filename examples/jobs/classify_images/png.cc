@@ -2,11 +2,13 @@
 
 #include <csetjmp>
 #include <cstdio>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "tine/examples/jobs/classify_images/decoders.h"
+#include "tine/examples/jobs/classify_images/orientation.h"
 
 namespace vision {
 namespace {
@@ -58,13 +60,28 @@ class PngDecoder {
         png_read_row(png_, result_->at(0, y), nullptr);
       }
     }
-    // The EXIF block may follow the pixels.
+    // The metadata may follow the pixels.
     png_read_end(png_, info_);
+    result_->Orient(Orientation());
+  }
+
+  int Orientation() const {
+    const std::string_view xmp = Text("XML:com.adobe.xmp");
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) {
-      result_->Orient({reinterpret_cast<const char*>(exif), size});
+      return OrientationIn({reinterpret_cast<const char*>(exif), size}, xmp);
     }
+    return OrientationIn(DecodeRawProfile(Text("Raw profile type exif")), xmp);
+  }
+
+  // The last text chunk with this keyword, uncompressed; or empty.
+  std::string_view Text(std::string_view keyword) const {
+    png_textp chunks = nullptr;
+    for (int i = png_get_text(png_, info_, &chunks, nullptr) - 1; i >= 0; --i) {
+      if (chunks[i].key == keyword) return chunks[i].text;
+    }
+    return {};
   }
 
   std::FILE* file_;

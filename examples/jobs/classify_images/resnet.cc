@@ -9,7 +9,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "tine/examples/jobs/classify_images/winograd.h"
 #include "tine/tine.h"
 
 namespace vision {
@@ -18,9 +17,6 @@ namespace {
 using tine::Tensor;
 
 constexpr float kBatchNormEpsilon = 1e-5F;
-// Winograd's filters are four times the size. Past this width they cost more
-// memory than they save time.
-constexpr int64_t kWidestForWinograd = 256;
 
 const float* Floats(const Tensor& tensor) {
   return static_cast<const float*>(tensor.raw_data());
@@ -41,8 +37,7 @@ class Reader {
         const std::string name = absl::StrCat("layer", stage, ".", index, ".");
         if (index > 0 && !tensors_.contains(name + "conv1.weight")) break;
         const int stride = stage > 1 && index == 0 ? 2 : 1;
-        (stage <= 2 ? net.early : net.late)
-            .push_back(ReadBlock(name, stride, channels));
+        net.blocks.push_back(ReadBlock(name, stride, channels));
       }
     }
     // Copies, since a view would keep the whole file in memory.
@@ -129,20 +124,13 @@ class Reader {
       Refuse(name, ".weight is ", weight.ToString());
     }
     channels = outputs;
-    const auto suits = [](int64_t width) {
-      return width % winograd::kLanes == 0 && width <= kWidestForWinograd;
-    };
-    const bool by_winograd = size == 3 && stride == 1 && groups == 1 &&
-                             suits(inputs) && suits(outputs);
     const auto [scaled, bias] = FoldBatchNorm(weight, norm);
     if (!status_.ok()) return {};
     // Freezing a permuted view is what reorders its elements.
-    return {
-        .weight = Freeze(by_winograd ? ToWinograd(scaled)
-                                     : OrEmpty(scaled.Permute({0, 2, 3, 1}))),
-        .bias = Freeze(bias),
-        .stride = stride,
-        .groups = groups};
+    return {.weight = Freeze(OrEmpty(scaled.Permute({0, 2, 3, 1}))),
+            .bias = Freeze(bias),
+            .stride = stride,
+            .groups = groups};
   }
 
   std::pair<Tensor, Tensor> FoldBatchNorm(const Tensor& weight,
@@ -165,29 +153,14 @@ class Reader {
     return {scaled, bias};
   }
 
-  Tensor ToWinograd(const Tensor& weight) {
-    const int64_t outputs = weight.shape()[0];
-    const int64_t inputs = weight.shape()[1];
-    const Tensor planes =
-        OrEmpty(OrEmpty(weight.Permute({2, 3, 1, 0})).Clone());
-    Tensor filters =
-        OrEmpty(Tensor::Empty({winograd::kPoints, inputs, outputs}));
-    if (!status_.ok()) return {};
-    winograd::TransformWeights(Floats(planes), inputs * outputs,
-                               static_cast<float*>(filters.raw_data()));
-    return filters;
-  }
-
   std::map<std::string, Tensor> tensors_;
   absl::Status status_;
 };
 
 }  // namespace
 
-absl::StatusOr<ResNet> ReadResNet(const std::filesystem::path& path) {
-  absl::StatusOr<tine::TensorFile> file = tine::ReadSafetensors(path);
-  if (!file.ok()) return file.status();
-  return Reader(std::move(file->tensors)).Read();
+absl::StatusOr<ResNet> MakeResNet(std::map<std::string, Tensor> state_dict) {
+  return Reader(std::move(state_dict)).Read();
 }
 
 }  // namespace vision

@@ -5,8 +5,9 @@
 #define TINE_EXAMPLES_JOBS_CLASSIFY_IMAGES_RESNET_H_
 
 #include <cstdint>
-#include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -15,10 +16,10 @@
 
 namespace vision {
 
-// With the batch norm that follows it folded in. Its padding is half its size.
+// A convolution with the batch norm that follows it folded in. Its padding is
+// half its size.
 struct Convolution {
-  // Channels-last, as [outputs, size, size, inputs / groups]; or of rank 3, as
-  // winograd::TransformWeights gives them.
+  // Channels-last, as [outputs, size, size, inputs / groups].
   tine::Tensor weight;
   tine::Tensor bias;
   int64_t stride = 1;
@@ -39,21 +40,19 @@ struct Block {
 
 struct ResNet {
   Convolution stem;
-  // Stages one and two, whose maps are large; then three and four.
-  std::vector<Block> early;
-  std::vector<Block> late;
+  std::vector<Block> blocks;
   tine::Tensor head_weight;
   tine::Tensor head_bias;
 
-  static constexpr auto kTineFields =
-      std::tuple(&ResNet::stem, &ResNet::early, &ResNet::late,
-                 &ResNet::head_weight, &ResNet::head_bias);
+  static constexpr auto kTineFields = std::tuple(
+      &ResNet::stem, &ResNet::blocks, &ResNet::head_weight, &ResNet::head_bias);
 };
 
-// Reads the state_dict() of timm's or torchvision's ResNet, Wide ResNet or
-// ResNeXt, of any depth. A file with other tensors is kInvalidArgument. Blocks
-// on the disk.
-absl::StatusOr<ResNet> ReadResNet(const std::filesystem::path& path);
+// Converts the state_dict() of timm's or torchvision's ResNet, Wide ResNet or
+// ResNeXt, of any depth. One with other tensors is kInvalidArgument. The result
+// does not refer to the tensors given.
+absl::StatusOr<ResNet> MakeResNet(
+    std::map<std::string, tine::Tensor> state_dict);
 
 }  // namespace vision
 

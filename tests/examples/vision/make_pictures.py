@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from safetensors.numpy import save_file
 from torchvision import transforms
 
@@ -62,6 +62,37 @@ def write_pictures() -> None:
     blotches(1, 1).save(FOLDER / "dot.png")
 
 
+def write_other_orientations() -> None:
+    """The places besides an EXIF block where programs record the orientation."""
+    base = blotches(13, 9)
+
+    def exif(tags: dict[int, object]) -> bytes:
+        block = Image.Exif()
+        block.update(tags)
+        return block.tobytes()
+
+    def raw_profile(block: bytes) -> str:
+        return f"\nexif\n{len(block):8}\n" + block.hex("\n", -36) + "\n"
+
+    def save_png(name: str, texts: dict[str, str], **options: object) -> None:
+        info = PngImagePlugin.PngInfo()
+        for keyword, text in texts.items():
+            add = info.add_itxt if keyword.startswith("XML") else info.add_text
+            add(keyword, text, zip=True)
+        base.save(FOLDER / name, pnginfo=info, **options)
+
+    attribute = b'<rdf:Description tiff:Orientation="6"/>'
+    element = "<tiff:Orientation>8</tiff:Orientation>"
+    maker = {0x010F: "A name that is long enough to need a second line"}
+    base.save(FOLDER / "xmp.jpg", xmp=attribute)
+    base.save(FOLDER / "xmp_beside_exif.jpg", xmp=element.encode(), exif=exif(maker))
+    base.save(FOLDER / "xmp_overruled.jpg", xmp=attribute, exif=exif({0x0112: 1}))
+    save_png("xmp.png", {"XML:com.adobe.xmp": element})
+    profile = {"Raw profile type exif": raw_profile(exif(maker | {0x0112: 6}))}
+    save_png("raw_profile.png", profile | {"XML:com.adobe.xmp": element})
+    save_png("raw_profile_overruled.png", profile, exif=exif({0x0112: 3}))
+
+
 def upright_rgb(path: Path) -> Image.Image:
     picture = ImageOps.exif_transpose(Image.open(path))
     if picture.mode == "I;16":  # Pillow would clip these to 255.
@@ -84,6 +115,7 @@ def preprocess(
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     write_pictures()
+    write_other_orientations()
     paths = [path for path in FOLDER.iterdir() if path.suffix != ".safetensors"]
     pictures = {path.name: upright_rgb(path) for path in paths}
     decoded = {name: np.asarray(picture) for name, picture in pictures.items()}

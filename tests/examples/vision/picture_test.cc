@@ -11,6 +11,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tine/examples/jobs/classify_images/orientation.h"
 #include "tine/examples/jobs/classify_images/preprocess.h"
 #include "tine/tests/support/support.h"
 #include "tine/tine.h"
@@ -46,7 +47,7 @@ std::vector<uint8_t> BytesOf(const Picture& picture) {
 TEST(PictureTest, EveryKindDecodesAsInPillow) {
   const auto expected = tine::ReadSafetensors(Fixture("decoded.safetensors"));
   ASSERT_OK(expected);
-  ASSERT_EQ(expected->tensors.size(), 23);
+  ASSERT_EQ(expected->tensors.size(), 29);
   for (const auto& [name, pixels] : expected->tensors) {
     SCOPED_TRACE(name);
     const absl::StatusOr<Picture> picture = ReadPicture(Fixture(name));
@@ -54,6 +55,15 @@ TEST(PictureTest, EveryKindDecodesAsInPillow) {
     EXPECT_EQ(picture->width(), pixels.shape()[1]);
     EXPECT_EQ(BytesOf(*picture), *pixels.ToVector<uint8_t>());
   }
+}
+
+TEST(PictureTest, DamagedMetadataLeavesAPictureAsItIsStored) {
+  EXPECT_EQ(OrientationIn("", "tiff:Orientation=\"9\""), 1);
+  EXPECT_EQ(OrientationIn("", "tiff:Orientation>"), 1);
+  EXPECT_EQ(OrientationIn("MM", "tiff:Orientation tiff:Orientation>5"), 5);
+  EXPECT_EQ(DecodeRawProfile("\nexif\n2\n4d\n4D\n"), "MM");
+  EXPECT_EQ(DecodeRawProfile("\nexif\n2\n4d4x\n"), "");
+  EXPECT_EQ(DecodeRawProfile("4d4d"), "");
 }
 
 TEST(PictureTest, PreprocessesAsTorchvisionDoes) {
@@ -106,7 +116,8 @@ TEST(PictureTest, RefusesAHugePictureByItsHeader) {
 
 TEST(PictureTest, DamageGivesAPictureOrAnErrorButNoCrash) {
   std::mt19937 random(7);
-  for (const char* name : {"turned6.jpg", "cmyk.jpg", "turned5.png"}) {
+  for (const char* name :
+       {"turned6.jpg", "cmyk.jpg", "turned5.png", "xmp.jpg"}) {
     const std::string whole = tine::test::ReadFile(Fixture(name));
     for (int round = 0; round < 200; ++round) {
       std::string bytes = whole;

@@ -1,4 +1,4 @@
-"""Times classify_images beside classify_peer.py: ResNet-18 on 500 photos, start to exit.
+"""Times classify_images beside classify_peer.py: ResNet-18, each with its defaults.
 
 Any Python 3.11 runs this; it installs the models environment for the peer. The
 caller must not have loaded torch, whose pages would then count partly as its own.
@@ -6,6 +6,7 @@ caller must not have loaded torch, whose pages would then count partly as its ow
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-PHOTOS = 500
+PHOTOS = 256
 TOLERANCE = 1e-3
 
 # Each photo's likeliest classes, in order, with their probabilities.
@@ -26,6 +27,17 @@ class Run(NamedTuple):
     seconds: float
     pss_mib: float
     results: Results
+
+
+class Figures(NamedTuple):
+    start_up_us: float  # A whole job of one photo.
+    photo_us: float  # What each further photo adds to it.
+    pss_mib: float  # The peak, summed over the job's processes.
+
+
+def models_environment() -> Path:
+    command = [str(ROOT / "tools/environment"), "models"]
+    return Path(subprocess.check_output(command, text=True).strip())
 
 
 def prepare(environment: Path) -> Path:
@@ -86,10 +98,10 @@ def run(command: list[str], watch_memory: bool) -> Run:
     return Run(seconds, pss_mib, results)
 
 
-def check(ours: Results, theirs: Results) -> None:
-    if len(ours) != PHOTOS or ours.keys() != theirs.keys():
+def check(ours: Results, theirs: Results, photos: int) -> None:
+    if len(ours) != photos or ours.keys() != theirs.keys():
         sys.exit(
-            f"Of {PHOTOS} photos, tine classified {len(ours)} and the peer {len(theirs)}"
+            f"Of {photos} photos, tine classified {len(ours)} and the peer {len(theirs)}"
         )
     for name, top in ours.items():
         # Classes that all but tie may change places.
@@ -100,34 +112,34 @@ def check(ours: Results, theirs: Results) -> None:
             sys.exit(f"For {name}, tine gave {top} and the peer {theirs[name]}")
 
 
-def measure(program: Path, runs: int = 1) -> dict[str, float]:
-    """Gives each side's median seconds, and its peak of summed PSS."""
-    environment = Path(
-        subprocess.check_output(
-            [ROOT / "tools/environment", "models"], text=True
-        ).strip()
-    )
+def measure(program: Path, runs: int = 1) -> tuple[Figures, Figures]:
+    """Gives tine's figures and the peer's. Times are medians."""
+    environment = models_environment()
     folder = prepare(environment)
-    flags = [f"--model={folder}/model.safetensors", f"--inputs={folder}/photos"]
+    photos = folder / "photos"
     script = [f"{environment}/bin/python", "-B", f"{ROOT}/tests/bench/classify_peer.py"]
 
-    def both(watch_memory: bool) -> tuple[Run, Run]:
-        tine = run(
-            [str(program.absolute()), "--start_method=fork", *flags], watch_memory
-        )
+    def both(inputs: Path, watch_memory: bool = False) -> tuple[Run, Run]:
+        flags = [f"--model={folder}/model.safetensors", f"--inputs={inputs}"]
+        tine = run([str(program.absolute()), *flags], watch_memory)
         peer = run([*script, *flags], watch_memory)
-        check(tine.results, peer.results)
+        check(tine.results, peer.results, len(list(inputs.iterdir())))
         return tine, peer
 
     # Reading PSS slows a process, so that has its own run, which also warms the page cache.
-    watched_tine, watched_peer = both(watch_memory=True)
-    timed = [both(watch_memory=False) for _ in range(runs)]
-    return {
-        "tine_seconds": statistics.median(tine.seconds for tine, _ in timed),
-        "peer_seconds": statistics.median(peer.seconds for _, peer in timed),
-        "tine_pss_mib": watched_tine.pss_mib,
-        "peer_pss_mib": watched_peer.pss_mib,
-    }
+    watched = both(photos, watch_memory=True)
+    with tempfile.TemporaryDirectory() as one_photo:
+        shutil.copy(min(photos.iterdir()), one_photo)
+        short = [both(Path(one_photo)) for _ in range(3)]
+    long = [both(photos) for _ in range(runs)]
+
+    def figures(side: int) -> Figures:
+        start_up = statistics.median(pair[side].seconds for pair in short)
+        whole = statistics.median(pair[side].seconds for pair in long)
+        photo = (whole - start_up) / (PHOTOS - 1)
+        return Figures(1e6 * start_up, 1e6 * photo, watched[side].pss_mib)
+
+    return figures(0), figures(1)
 
 
 if __name__ == "__main__":
@@ -135,4 +147,5 @@ if __name__ == "__main__":
     parser.add_argument("program", type=Path, help="bazel-bin/examples/classify_images")
     parser.add_argument("--runs", type=int, default=1, help="timed runs of each side")
     arguments = parser.parse_args()
-    print(json.dumps(measure(arguments.program, arguments.runs), indent=2))
+    ours, theirs = measure(arguments.program, arguments.runs)
+    print(json.dumps({"tine": ours._asdict(), "peer": theirs._asdict()}, indent=2))

@@ -1,12 +1,13 @@
 """The job of //examples:classify_images, in torch.multiprocessing.
 
-It writes the same lines, and has the settings that a careful user would choose:
-forked workers that decode for themselves and inherit one copy of the weights,
-folded batch norms, optimize_for_inference, channels-last and inference mode. It
-keeps no record to resume from.
+It writes the same lines, and runs the same libtorch operators with the same
+settings: folded batch norms, channels-last, inference mode, eight pictures at a time
+and malloc's thresholds. Its workers decode for themselves, and are forked, as is the
+default, so that they inherit one copy of the weights. It keeps no record to resume from.
 """
 
 import argparse
+import ctypes
 import gc
 import itertools
 import json
@@ -25,6 +26,7 @@ from torchvision.models import resnet
 
 EXTENSIONS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png"}
 PICTURES_AT_ONCE = 8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Worker:
@@ -54,12 +56,15 @@ def load_model(path: Path) -> torch.nn.Module:
             if isinstance(second, torch.nn.BatchNorm2d):
                 setattr(parent, name, fuse_conv_bn_eval(first, second))
                 setattr(parent, norm, torch.nn.Identity())
-    net.to(memory_format=torch.channels_last)
-    return torch.jit.optimize_for_inference(torch.jit.script(net))
+    net.relu, net.maxpool = net.maxpool, net.relu  # They commute; this is less work.
+    return net.to(memory_format=torch.channels_last)
 
 
 def set_up(net: torch.nn.Module, flags: argparse.Namespace, threads: int) -> None:
     torch.set_num_threads(threads)
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(M_TRIM_THRESHOLD, 64 << 20)
     Worker.model, Worker.folder = net, flags.inputs
     method = transforms.InterpolationMode(flags.interpolation)
     Worker.preprocess = transforms.Compose(

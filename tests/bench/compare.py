@@ -3,32 +3,53 @@
 import argparse
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import chart
 import classify
 import report
 from report import Row
 
 FOLDER = Path(__file__).parent
 
-# The job's name in the benchmarks, its title, and the two targets.
-JOBS: list[tuple[str, str, float | None, float]] = [
-    ("launch_fork", "Launch and join, fork", 2, 2),
-    ("launch_spawn", "Launch and join, spawn", 1.3, 10),
-    ("launch_forkserver", "Launch and join, forkserver", 2, 8),
-    ("round_trip", "One pool task, there and back", 2, 5),
-    ("tiny_tasks/10000", "10,000 tiny tasks through Map", None, 10),
-    ("shared_tensor", "Send a shared 64 MiB tensor", 2, 10),
-    ("private_tensor", "Send a private 16 MiB tensor", 1.5, 10),
-    ("small_tensors/200", "Send 200 tensors of 1 KiB", None, 100),
-    ("loader", "Load 2,048 images in batches of 32", None, 5),
-    ("sru", "SRU forward pass", 1.2, 1.2),
+
+class Job(NamedTuple):
+    name: str  # In the benchmarks.
+    title: str
+    most_over_floor: float | None = None
+    least_under_peer: float | None = None
+    name_in_peers: str | None = None  # If it is not the start of `name`.
+
+
+JOBS = [
+    Job("launch_fork", "Launch and join, fork", 2, 2),
+    Job("launch_spawn", "Launch and join, spawn", 1.3, 10),
+    Job("launch_forkserver", "Launch and join, forkserver", 2, 8),
+    Job("round_trip", "One pool task, there and back", 2, 5),
+    Job(
+        "tiny_tasks/10000",
+        "Map 10,000 tiny tasks, with the defaults",
+        name_in_peers="tiny_tasks_chunked",
+    ),
+    Job("tiny_tasks/10000", "Map 10,000 tiny tasks, the peer one by one", None, 10),
+    Job("new_shared_tensor", "Send a new shared 64 MiB tensor"),
+    Job("shared_tensor", "Send the same shared tensor again", 2, 10),
+    Job("private_tensor", "Send a new private 16 MiB tensor", 1.5, 10),
+    Job("small_tensors/200", "Send 200 new 1 KiB tensors, against PyTorch", None, 100),
+    Job(
+        "small_tensors/200",
+        "Send 200 new 1 KiB tensors, against NumPy",
+        name_in_peers="small_arrays",
+    ),
+    Job("sru", "SRU forward pass", 1.2, 1.2),
+    Job("loader", "Load 2,048 images that are already in memory", None, 5),
 ]
 # Which run of peers.py does which jobs.
 ROUNDS = {
@@ -39,22 +60,26 @@ ROUNDS = {
         "round_trip",
         "tiny_tasks",
     ],
-    "torch": ["shared_tensor", "private_tensor", "small_tensors", "loader", "sru"],
+    "torch": [
+        "new_shared_tensor",
+        "shared_tensor",
+        "private_tensor",
+        "small_tensors",
+        "loader",
+        "sru",
+    ],
 }
-# Other ways for a peer to do one of those jobs, which have no target.
-ALSO = [
-    ("tiny_tasks/10000", "tiny_tasks_chunked", "10,000 tiny tasks, peer chunked"),
-    ("small_tensors/200", "small_arrays", "Send 200 tensors, peer without torch"),
-]
 # The floor here is the time at the usual size, times the growth in the work.
 GROWTH = [
-    ("children", 20, 10, "200 children, against 10 × 20"),
-    ("tiny_tasks", 10_000, 10, "100,000 tasks, against 10 × 10,000"),
-    ("small_tensors", 200, 10, "2,000 tensors, against 10 × 200"),
-    ("parent_mib", 100, 1, "Forkserver launch at 1,000 MiB, against 100"),
+    ("children", 20, 10, "Ten times as many children (200)"),
+    ("tiny_tasks", 10_000, 10, "Ten times as many tasks (100,000)"),
+    ("small_tensors", 200, 10, "Ten times as many tensors (2,000)"),
+    ("parent_mib", 100, 1, "Launch from ten times the parent (1,000 MiB)"),
 ]
 # Ten times the data no longer fits the same caches.
 MOST_GROWTH = 1.5
+# torchvision's resizing may round a byte the other way, which moves a value by 0.017.
+CHECKSUM_TOLERANCE = 0.002
 
 WITH_TINE = """
 #include "tine/tine.h"
@@ -75,7 +100,7 @@ def output_of(*command: object) -> str:
     return done.stdout
 
 
-def run_benchmarks(program: Path, job: str) -> dict[str, Any]:
+def run_benchmarks(program: Path, job: str, *arguments: object) -> dict[str, Any]:
     """Gives each median by name. Repetitions are shuffled, to share the noise."""
     text = output_of(
         program,
@@ -84,9 +109,10 @@ def run_benchmarks(program: Path, job: str) -> dict[str, Any]:
         "--benchmark_min_time=0.08s",
         "--benchmark_repetitions=11",
         "--benchmark_enable_random_interleaving",
+        *arguments,
     )
     return {
-        entry["run_name"].removesuffix("/real_time"): entry
+        re.sub(r"(/iterations:\d+)?/real_time$", "", entry["run_name"]): entry
         for entry in json.loads(text)["benchmarks"]
         if entry.get("aggregate_name") == "median"
     }
@@ -107,29 +133,26 @@ def job_rows(programs: Path) -> list[Row]:
         entries |= run_benchmarks(programs / "jobs", job)
     times = {name: entry["real_time"] for name, entry in entries.items()}
 
-    def best(job: str) -> tuple[str, float]:
-        return min(peers[job.split("/")[0]].items(), key=lambda peer: peer[1])
+    def best(job: Job) -> tuple[str, float]:
+        figures = peers[job.name_in_peers or job.name.split("/")[0]]
+        return min(figures.items(), key=lambda peer: peer[1])
 
     rows = [
         Row(
-            title,
+            job.title,
             "µs",
-            times[f"tine/{job}"],
-            times.get(f"floor/{job}"),
-            most,
+            times[f"tine/{job.name}"],
+            times.get(f"floor/{job.name}"),
+            job.most_over_floor,
             *best(job),
-            least,
+            job.least_under_peer,
         )
-        for job, title, most, least in JOBS
-    ]
-    rows += [
-        Row(title, "µs", times[f"tine/{job}"], None, None, *best(other))
-        for job, other, title in ALSO
+        for job in JOBS
     ]
     for job, size, growth, title in GROWTH:
         usual, large = times[f"tine/{job}/{size}"], times[f"tine/{job}/{10 * size}"]
         rows.append(Row(title, "µs", large, growth * usual, MOST_GROWTH))
-    idle = entries["tine/idle_pool/iterations:1"]["cpu_us"]
+    idle = entries["tine/idle_pool"]["cpu_us"]
     return [*rows, Row("CPU time of a pool idle for 200 ms", "µs", idle)]
 
 
@@ -165,23 +188,41 @@ def compile_rows(programs: Path) -> list[Row]:
     return [Row("Compile a file that launches a function", "µs", tine, floor, 2)]
 
 
+def jpeg_rows(programs: Path) -> list[Row]:
+    photos = classify.prepare(classify.models_environment()) / "photos"
+    entries = run_benchmarks(
+        programs / "jpeg_jobs", "jpeg_loader", "--benchmark_repetitions=5", photos
+    )
+    tine = entries["tine/jpeg_loader"]
+    peers = json.loads(output_of(sys.executable, "-B", FOLDER / "jpeg_peer.py", photos))
+    rows = []
+    for name, (peer, checksum) in peers.items():
+        if abs(checksum - tine["checksum"]) > CHECKSUM_TOLERANCE:
+            sys.exit(f"tine's photos gave {tine['checksum']}, and {name} {checksum}")
+        title = f"Load {classify.PHOTOS} JPEG files, against {name}"
+        rows.append(Row(title, "µs", tine["real_time"], None, None, "DataLoader", peer))
+    return rows
+
+
 def classify_rows(programs: Path) -> list[Row]:
-    figures = classify.measure(programs.parents[1] / "examples/classify_images")
-    times = 1e6 * figures["tine_seconds"], 1e6 * figures["peer_seconds"]
-    sizes = figures["tine_pss_mib"], figures["peer_pss_mib"]
+    tine, peer = classify.measure(programs.parents[1] / "examples/classify_images")
+    figures = [
+        ("each photo, after start-up", "µs", tine.photo_us, peer.photo_us, 1),
+        ("start-up and exit", "µs", tine.start_up_us, peer.start_up_us, None),
+        ("peak memory (PSS)", "MiB", tine.pss_mib, peer.pss_mib, 2),
+    ]
+    name = "torch.multiprocessing"
     return [
-        Row(title, unit, tine, None, None, "torch.multiprocessing", peer, least)
-        for title, unit, (tine, peer), least in [
-            ("Classify 500 photos with ResNet-18", "µs", times, 1.3),
-            ("Peak memory (PSS) while classifying", "MiB", sizes, 2),
-        ]
+        Row(f"ResNet-18: {title}", unit, ours, None, None, name, theirs, least)
+        for title, unit, ours, theirs, least in figures
     ]
 
 
 PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "jobs": job_rows,
-    "compile": compile_rows,
+    "jpeg": jpeg_rows,
     "classify": classify_rows,
+    "compile": compile_rows,
 }
 
 
@@ -191,19 +232,34 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead")
     parser.add_argument("--chart", type=Path, help="also write a chart, as SVG")
     parser.add_argument("--only", choices=PARTS, action="append", help="run this part")
+    parser.add_argument(
+        "--summarize",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="time nothing, but give the medians of runs that were saved from --json",
+    )
     arguments = parser.parse_args()
+    caller = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
 
-    rows: list[Row] = []
-    for part in arguments.only or PARTS:
-        print(f"Running: {part}", file=sys.stderr)
-        rows += PARTS[part](arguments.programs)
-    if arguments.json:
-        print(json.dumps([row.as_json() for row in rows], indent=2))
+    if arguments.summarize:
+        runs = [
+            list(map(Row.from_json, json.loads((caller / path).read_bytes())))
+            for path in arguments.summarize
+        ]
+        print(report.summary(runs))
     else:
-        print(report.table(rows))
+        rows: list[Row] = []
+        for part in arguments.only or PARTS:
+            print(f"Running: {part}", file=sys.stderr)
+            rows += PARTS[part](arguments.programs)
+        if arguments.json:
+            print(json.dumps([row.as_json() for row in rows], indent=2))
+        else:
+            print(report.table(rows))
+        runs = [rows]
     if arguments.chart:
-        caller = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
-        (caller / arguments.chart).write_text(report.chart(rows), encoding="utf-8")
+        (caller / arguments.chart).write_text(chart.draw(runs), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -137,15 +137,19 @@ void PassDescriptor(benchmark::State& state) {
 }
 TINE_JOB("floor/shared_tensor", PassDescriptor);
 
-// Into shared pages that are already mapped.
+// Copies newly written memory into shared pages that are already mapped.
 void Copy(benchmark::State& state) {
   constexpr size_t kBytes = 16 * kMiB;
-  const std::vector<char> source(kBytes, 1);
+  std::vector<char> source;
   const int file = MakeMemoryFile(kBytes);
   void* target = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_POPULATE, file, 0);
   std::memset(target, 0, kBytes);
   for (auto _ : state) {
+    state.PauseTiming();
+    source = std::vector<char>();
+    source.resize(kBytes, 1);
+    state.ResumeTiming();
     std::memcpy(target, source.data(), kBytes);
     benchmark::ClobberMemory();
   }
@@ -153,7 +157,7 @@ void Copy(benchmark::State& state) {
   munmap(target, kBytes);
   close(file);
 }
-TINE_JOB("floor/private_tensor", Copy);
+TINE_JOB("floor/private_tensor", Copy)->Iterations(10);
 
 }  // namespace
 }  // namespace tine::bench

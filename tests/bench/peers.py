@@ -2,19 +2,20 @@
 
     python peers.py stdlib|torch
 
-Prints {job: {peer: median microseconds}} as JSON. There are two runs because a
-process that has imported torch is slower to fork and spawn.
+Prints {job: {peer: median microseconds}} as JSON. There are two runs so that the
+standard library's pools are timed in a process that has not imported torch.
 """
 
 import concurrent.futures
-import functools
 import json
 import multiprocessing
 import statistics
+import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 Figures = dict[str, dict[str, float]]
@@ -22,16 +23,7 @@ Figures = dict[str, dict[str, float]]
 WORKERS = 2
 TASKS = list(range(10_000))
 FLOATS_PER_PAGE = 1024
-# What a forkserver's child would otherwise import at each launch.
-PRELOAD = [
-    "concurrent.futures",
-    "json",
-    "multiprocessing.popen_forkserver",
-    "pkgutil",
-    "runpy",
-    "statistics",
-    "typing",
-]
+WARM_UP_SENDS = 2
 
 
 def median_us(runs: int, job: Callable[[], object], expected: object) -> float:
@@ -50,14 +42,11 @@ def identity(value: int) -> int:
     return value
 
 
-def launch(method: str) -> int | None:
-    """The result travels as the exit code, which is the cheapest way it can."""
-    context: Any = multiprocessing.get_context(method)
-    process = context.Process(target=sys.exit, args=(7,))
-    process.start()
-    process.join()
-    code: int | None = process.exitcode
-    return code
+def launch_us(method: str) -> float:
+    script = Path(__file__).with_name("launch_peer.py")
+    lines = subprocess.check_output([sys.executable, script, method, "31"]).split()
+    # The first launch also starts the forkserver.
+    return statistics.median(map(float, lines[1:]))
 
 
 def time_executor(name: str, executor: Any, figures: Figures) -> None:
@@ -73,11 +62,8 @@ def time_executor(name: str, executor: Any, figures: Figures) -> None:
 def time_stdlib(figures: Figures) -> None:
     import loky
 
-    multiprocessing.set_forkserver_preload(PRELOAD)
     for method in ("fork", "spawn", "forkserver"):
-        figures[f"launch_{method}"]["CPython"] = median_us(
-            30, functools.partial(launch, method), 7
-        )
+        figures[f"launch_{method}"]["CPython"] = launch_us(method)
     with multiprocessing.Pool(WORKERS) as pool:
         figures["round_trip"]["Pool.apply"] = median_us(
             2000, lambda: pool.apply(identity, (7,)), 7
@@ -115,29 +101,43 @@ def time_sends(strategy: str, figures: Figures) -> None:
     reader = context.Process(target=sum_samples, args=(far,))
     reader.start()
 
-    def time_each(messages: list[list[Any]], step: int, expected: int) -> float:
-        # Sending moves a tensor into shared memory, so each run has its own,
-        # which is made, and freed, off the clock.
-        remaining = iter(messages)
+    def time_each(
+        runs: int, make: Callable[[], list[Any]], step: int, expected: int
+    ) -> float:
+        """As in tine_jobs.cc, each message is made and freed off the clock."""
+        seconds = []
+        for _ in range(WARM_UP_SENDS + runs):
+            message = make()
+            start = time.perf_counter()
+            near.send((message, step))
+            reply = near.recv()
+            seconds.append(time.perf_counter() - start)
+            if reply != expected:
+                raise RuntimeError(f"A send gave {reply}, not {expected}")
+            del message
+        return statistics.median(seconds[WARM_UP_SENDS:]) * 1e6
 
-        def send() -> object:
-            near.send((next(remaining), step))
-            return near.recv()
-
-        return median_us(len(messages) - 1, send, expected)
+    def new_shared() -> list[Any]:
+        return [torch.ones(16 << 20).share_memory_()]
 
     name = f"PyTorch, {strategy}"
-    shared = torch.ones(16 << 20).share_memory_()
-    figures["shared_tensor"][name] = time_each([[shared]] * 300, 16 << 20, 1)
+    shared = new_shared()
+    figures["new_shared_tensor"][name] = time_each(11, new_shared, 16 << 20, 1)
+    figures["shared_tensor"][name] = time_each(300, lambda: shared, 16 << 20, 1)
     figures["private_tensor"][name] = time_each(
-        [[torch.ones(4 << 20)] for _ in range(16)], FLOATS_PER_PAGE, 4096
+        15, lambda: [torch.ones(4 << 20)], FLOATS_PER_PAGE, 4096
+    )
+    figures["private_tensor"]["NumPy, pickled"] = time_each(
+        7, lambda: [numpy.ones(4 << 20, numpy.float32)], FLOATS_PER_PAGE, 4096
     )
     figures["small_tensors"][name] = time_each(
-        [[torch.ones(256) for _ in range(200)] for _ in range(4)], FLOATS_PER_PAGE, 200
+        3, lambda: [torch.ones(256) for _ in range(200)], FLOATS_PER_PAGE, 200
     )
-    arrays = [numpy.ones(256, numpy.float32) for _ in range(200)]
-    figures["small_arrays"]["NumPy arrays, pickled"] = time_each(
-        [arrays] * 50, FLOATS_PER_PAGE, 200
+    figures["small_arrays"]["NumPy, pickled"] = time_each(
+        50,
+        lambda: [numpy.ones(256, numpy.float32) for _ in range(200)],
+        FLOATS_PER_PAGE,
+        200,
     )
     near.send(None)
     reader.join()

@@ -1,8 +1,9 @@
-"""The benchmark's rows, as a table or a chart."""
+"""The benchmark's rows, as tables."""
 
 import dataclasses
-import html
 import math
+import statistics
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,19 @@ class Row:
         derived = ("over_floor", "under_peer", "holds")
         return dataclasses.asdict(self) | {key: getattr(self, key) for key in derived}
 
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> "Row":
+        return cls(*(row[field.name] for field in dataclasses.fields(cls)))
+
+
+def by_job(runs: list[list[Row]]) -> list[list[Row]]:
+    """Gives each job's rows from all the runs."""
+    jobs: dict[str, list[Row]] = {}
+    for run in runs:
+        for row in run:
+            jobs.setdefault(row.job, []).append(row)
+    return list(jobs.values())
+
 
 def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -57,7 +71,7 @@ def ratio(value: float | None, sign: str, target: float | None) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    """Markdown, padded so that it reads on a terminal too."""
+    """One run beside its targets, padded so that it reads on a terminal too."""
     heads = [
         "Job",
         "tine",
@@ -88,31 +102,32 @@ def table(rows: list[Row]) -> str:
     )
 
 
-def chart(rows: list[Row]) -> str:
-    """An SVG with a bar for each lead over a peer, on a logarithmic scale."""
-    bars = [(r.job, r.under_peer) for r in rows if r.under_peer and r.least_under_peer]
-    left, decade, pitch = 330, 130, 24
-    bottom = 40 + pitch * len(bars)
-    parts = [
-        (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="780" '
-            f'height="{bottom + 26}" font-family="sans-serif" font-size="13">'
-        ),
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{left}" y="22" font-weight="bold">Best peer ÷ tine</text>',
+def spread(ratios: list[float | None]) -> str:
+    values = [value for value in ratios if value is not None]
+    if not values:
+        return ""
+    middle, low, high = (
+        f"{value:.2f}" if value < 10 else rounded(value)
+        for value in (statistics.median(values), min(values), max(values))
+    )
+    return f"{middle} ({low} to {high})"
+
+
+def summary(runs: list[list[Row]]) -> str:
+    """The medians of several runs, with each ratio's range, as Markdown."""
+    lines = [
+        "| Job | tine | Best peer | Peer ÷ tine | tine ÷ floor |",
+        "|---" * 5 + "|",
     ]
-    for power in range(4):
-        x = left + decade * power
-        parts.append(f'<path d="M{x} 34V{bottom}" stroke="#ccc"/>')
-        parts.append(
-            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{10**power}×</text>'
-        )
-    for index, (job, lead) in enumerate(bars):
-        y = 40 + pitch * index
-        width = round(max(decade * math.log10(lead), 1))
-        parts += [
-            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{html.escape(job)}</text>',
-            f'<rect x="{left}" y="{y}" width="{width}" height="17" fill="#2b6cb0"/>',
-            f'<text x="{left + width + 6}" y="{y + 13}">{rounded(lead)}×</text>',
+    for rows in by_job(runs):
+        peers = sorted((row.peer, row.peer_name) for row in rows if row.peer)
+        peer, name = peers[len(peers) // 2] if peers else (None, None)
+        cells = [
+            rows[0].job,
+            amount(statistics.median(row.tine for row in rows), rows[0].unit),
+            f"{amount(peer, rows[0].unit)}, {name}" if peer else "",
+            spread([row.under_peer for row in rows]),
+            spread([row.over_floor for row in rows]),
         ]
-    return "\n".join([*parts, "</svg>\n"])
+        lines.append("| " + " | ".join(cells) + " |")
+    return "\n".join(lines)

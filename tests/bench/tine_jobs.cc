@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "tine/tests/bench/job.h"
 #include "tine/tine.h"
@@ -78,9 +79,11 @@ int Sample(const std::vector<Tensor>& tensors, size_t step) {
   return static_cast<int>(sum);
 }
 
-void Send(benchmark::State& state, const std::vector<Tensor>& tensors,
-          size_t step) {
+// Each message is made and freed off the clock, as in peers.py.
+void Send(benchmark::State& state,
+          absl::FunctionRef<std::vector<Tensor>()> make, size_t step) {
   Pool<> pool = ReadyPool(1);
+  std::vector<Tensor> tensors = make();
   const int expected = Sample(tensors, step);
   const auto send = [&] {
     Check(pool.Submit(&Sample, tensors, step).Get().value() == expected,
@@ -88,25 +91,45 @@ void Send(benchmark::State& state, const std::vector<Tensor>& tensors,
   };
   send();
   send();
-  for (auto _ : state) send();
+  for (auto _ : state) {
+    state.PauseTiming();
+    tensors.clear();
+    tensors = make();
+    state.ResumeTiming();
+    send();
+  }
   // Kept buffers would slow the forks of other jobs.
   ReleaseIdleMemory();
 }
 
-void SendShared(benchmark::State& state) {
-  Send(state, {Ones({16 * kMiB}, {.shared = true})}, 64 * kMiB);
+std::vector<Tensor> NewShared() {
+  return {Ones({16 * kMiB}, {.shared = true})};
 }
-TINE_JOB("tine/shared_tensor", SendShared);
+
+// The count is fixed, since making a tensor takes far longer than sending it.
+void SendNewShared(benchmark::State& state) {
+  Send(state, NewShared, 64 * kMiB);
+}
+TINE_JOB("tine/new_shared_tensor", SendNewShared)->Iterations(3);
+
+void SendSharedAgain(benchmark::State& state) {
+  const std::vector<Tensor> tensors = NewShared();
+  Send(state, [&] { return std::vector(tensors); }, 64 * kMiB);
+}
+TINE_JOB("tine/shared_tensor", SendSharedAgain);
 
 void SendPrivate(benchmark::State& state) {
-  Send(state, {Ones({4 * kMiB})}, kPage);
+  Send(state, [] { return std::vector{Ones({4 * kMiB})}; }, kPage);
 }
-TINE_JOB("tine/private_tensor", SendPrivate);
+TINE_JOB("tine/private_tensor", SendPrivate)->Iterations(10);
 
 void SendSmall(benchmark::State& state) {
-  std::vector<Tensor> tensors(state.range());
-  std::ranges::generate(tensors, [] { return Ones({256}); });
-  Send(state, tensors, kPage);
+  const auto make = [&] {
+    std::vector<Tensor> tensors(state.range());
+    std::ranges::generate(tensors, [] { return Ones({256}); });
+    return tensors;
+  };
+  Send(state, make, kPage);
 }
 TINE_JOB("tine/small_tensors", SendSmall)->Arg(200)->Arg(2000);
 

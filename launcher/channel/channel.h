@@ -78,12 +78,12 @@ class Sender {
   friend struct internal::Factory;
   explicit Sender(internal::SendingEnd end) : end_(std::move(end)) {}
 
-  absl::Status Put(const T& value, internal::Patience patience) const {
+  absl::Status Put(const T& value, internal::OptionalTimeout timeout) const {
     return end_.Send(
         [&](internal::Encoder& encoder) { internal::Encode(encoder, value); },
-        patience);
+        timeout);
   }
-  absl::Status Put(T&& value, internal::Patience patience) const {
+  absl::Status Put(T&& value, internal::OptionalTimeout timeout) const {
     if constexpr (std::is_move_assignable_v<T>) {
       // Moved out first, so that the caller keeps no handle to what is given.
       T owned = std::move(value);
@@ -92,11 +92,11 @@ class Sender {
             encoder.set_owns_value(true);
             internal::Encode(encoder, owned);
           },
-          patience);
+          timeout);
       if (!status.ok()) value = std::move(owned);
       return status;
     } else {
-      return Put(std::as_const(value), patience);
+      return Put(std::as_const(value), timeout);
     }
   }
 
@@ -137,11 +137,11 @@ class Receiver {
   friend struct internal::Factory;
   explicit Receiver(internal::ReceivingEnd end) : end_(std::move(end)) {}
 
-  absl::StatusOr<T> Take(internal::Patience patience) const {
+  absl::StatusOr<T> Take(internal::OptionalTimeout timeout) const {
     std::optional<T> value;
     absl::Status status = end_.Receive(
         [&](internal::Decoder& in) { internal::DecodeInto(in, value); },
-        patience);
+        timeout);
     return internal::ValueOrError(std::move(status), value);
   }
 

@@ -133,15 +133,16 @@ absl::Status Barrier::Wait(absl::Duration timeout) const {
 absl::StatusOr<Barrier::State> Barrier::TineGetState() const {
   if (peer_ == nullptr) return State();
   TINE_RETURN_IF_ERROR(Peer::Check(peer_));
-  TINE_ASSIGN_OR_RETURN(internal::DescriptorPtr ticket,
+  TINE_ASSIGN_OR_RETURN(internal::DescriptorPtr in_flight_lock,
                         PeerTable::Reopen(peer_->file()));
-  TINE_ASSIGN_OR_RETURN(const uint32_t slot, peer_->shared().peers.Join(
-                                                 *ticket, PeerTable::kUnknown));
-  return State(std::move(ticket), slot);
+  TINE_ASSIGN_OR_RETURN(
+      const uint32_t slot,
+      peer_->shared().peers.Join(*in_flight_lock, PeerTable::kUnknown));
+  return State(std::move(in_flight_lock), slot);
 }
 
-// The sender may keep the ticket open, to send it again, so the receiver takes
-// a slot of its own.
+// The sender may keep its lock open, to send it again, so the
+// receiver takes a slot of its own.
 absl::StatusOr<Barrier> Barrier::TineFromState(State state) {
   if (state.first == nullptr) return Barrier();
   TINE_ASSIGN_OR_RETURN(
@@ -149,7 +150,7 @@ absl::StatusOr<Barrier> Barrier::TineFromState(State state) {
       SharedBlock::Open(std::move(state.first), sizeof(Shared)));
   TINE_ASSIGN_OR_RETURN(Barrier barrier, Peer::Wrap(std::move(block)));
   TINE_RETURN_IF_ERROR(barrier.peer_->Join());
-  barrier.peer_->shared().peers.Excuse(state.second);
+  barrier.peer_->shared().peers.Leave(state.second);
   return barrier;
 }
 

@@ -11,15 +11,23 @@ namespace {
 
 using internal::Reactor;
 
-bool WaitFor(const internal::Task& task, absl::Duration timeout) {
-  // Declared first, since it may be the last reference.
-  std::shared_ptr<internal::PoolCore> pool;
-  Reactor::Lock lock = Reactor::Acquire();
-  if (task.done()) return true;
-  // A pool ends all of its tasks before it goes.
-  pool = task.pool.lock();
-  return pool->Await(lock, task, internal::DeadlineAfter(timeout));
-}
+// Holds the reactor's lock, and waits for one task under it.
+class TaskWait {
+ public:
+  bool Wait(const internal::Task& task, absl::Duration timeout) {
+    if (task.done()) return true;
+    // A pool ends all of its tasks before it is destroyed, so it is there.
+    pool_ = task.pool.lock();
+    return pool_->Await(lock_, task, internal::DeadlineAfter(timeout));
+  }
+  void Unlock() { lock_.unlock(); }
+
+ private:
+  // Before the lock, since it may be the last reference, and a pool must be
+  // destroyed without the lock.
+  std::shared_ptr<internal::PoolCore> pool_;
+  Reactor::Lock lock_ = Reactor::Acquire();
+};
 
 }  // namespace
 
@@ -41,7 +49,7 @@ FutureHandle::~FutureHandle() {
 
 bool FutureHandle::done() const {
   if (!task_) return true;
-  return WaitFor(*task_, absl::ZeroDuration());
+  return TaskWait().Wait(*task_, absl::ZeroDuration());
 }
 
 bool FutureHandle::Cancel() {
@@ -57,22 +65,22 @@ bool FutureHandle::Cancel() {
 absl::Status FutureHandle::Finish(absl::Duration timeout,
                                   const internal::ValueReader* read) const {
   if (!task_) return internal::InertHandleError();
-  if (!WaitFor(*task_, timeout)) {
+  TaskWait wait;
+  if (!wait.Wait(*task_, timeout)) {
     return internal::FailureStatus(
         {.kind = Failure::Kind::kTimedOut},
         absl::StrCat("Still waiting for ", task_->Describe(), " after ",
                      absl::FormatDuration(timeout)));
   }
-  Reactor::Lock lock = Reactor::Acquire();
   task_->StopReporting();
   const internal::HeldResult::Shared result = task_->result.Take();
-  lock.unlock();
+  wait.Unlock();
   return internal::HeldResult::Decode(result, read);
 }
 
 absl::Status FutureHandle::CallWhenDone(internal::TaskCallback callback) {
   if (!task_) return internal::InertHandleError();
-  // Declared first, since it may be the last reference.
+  // Before the lock, for the same reason as in TaskWait.
   std::shared_ptr<internal::PoolCore> pool;
   const Reactor::Lock lock = Reactor::Acquire();
   TINE_RETURN_IF_ERROR(internal::StartCallbackThread());

@@ -46,25 +46,25 @@ absl::Status CheckOptions(const Context& context, const PoolOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PoolCore::Recipe> MakeRecipe(Context context,
-                                            const PoolOptions& options,
-                                            const internal::Call* setup) {
+absl::StatusOr<PoolCore::WorkerPlan> MakeWorkerPlan(
+    Context context, const PoolOptions& options, const internal::Call* setup) {
   context.process.uses_cuda |= !options.gpus.empty();
-  PoolCore::Recipe recipe{.server = context.fork_server};
+  PoolCore::WorkerPlan worker_plan{.server = context.fork_server};
   TINE_ASSIGN_OR_RETURN(
-      recipe.plan,
+      worker_plan.launch,
       internal::MakePlan(
           context, {.default_threads =
                         std::max(AvailableCpuCount() / options.workers, 1)}));
   if (setup != nullptr) {
     TINE_ASSIGN_OR_RETURN(
-        recipe.setup,
+        worker_plan.setup,
         internal::EncodeCall(*setup, internal::Destination::kManyReaders));
   }
-  if (context.start_method != StartMethod::kFork) return recipe;
+  if (context.start_method != StartMethod::kFork) return worker_plan;
 
-  if (recipe.setup) {
-    TINE_RETURN_IF_ERROR(internal::CheckForkSuits(recipe.plan, *recipe.setup));
+  if (worker_plan.setup) {
+    TINE_RETURN_IF_ERROR(
+        internal::CheckForkSuits(worker_plan.launch, *worker_plan.setup));
   }
 
   // Replacements come from this template, and never from a parent that has
@@ -74,11 +74,12 @@ absl::StatusOr<PoolCore::Recipe> MakeRecipe(Context context,
       {.uses_cuda = context.process.uses_cuda, .name = "tine-template"}};
   TINE_ASSIGN_OR_RETURN(internal::LaunchPlan plan,
                         internal::MakePlan(once, {.inherited = true}));
-  TINE_ASSIGN_OR_RETURN(
-      recipe.server, internal::StartForkServer(std::move(plan), std::nullopt));
-  TINE_ASSIGN_OR_RETURN(recipe.plan.server, recipe.server->server());
-  recipe.plan.method = StartMethod::kForkServer;
-  return recipe;
+  TINE_ASSIGN_OR_RETURN(worker_plan.server, internal::StartForkServer(
+                                                std::move(plan), std::nullopt));
+  TINE_ASSIGN_OR_RETURN(worker_plan.launch.server,
+                        worker_plan.server->server());
+  worker_plan.launch.method = StartMethod::kForkServer;
+  return worker_plan;
 }
 
 // A task that is refused has no id, and so is not one for TakeFinished.
@@ -88,8 +89,9 @@ void Enqueue(PoolCore& core, const TaskPtr& task) {
   if (task->id == 0) task->StopReporting();
 }
 
-// Handles what has happened, without waiting for more.
-Reactor::Lock CatchUp() {
+// Takes the reactor's lock and handles what has happened, without waiting for
+// more.
+Reactor::Lock LockAndHandleEvents() {
   Reactor::Lock lock = Reactor::Acquire();
   Reactor::Get().RunUntil(lock, [] { return false; }, internal::Clock::now());
   return lock;
@@ -104,13 +106,12 @@ absl::Status StillWaiting(std::string_view what, absl::Duration timeout) {
 
 absl::Status WaitUntilEnded(Reactor::Lock lock, PoolCore& core,
                             absl::Duration timeout) {
-  Reactor::Get().Notify();
   if (!Reactor::Get().RunUntil(
           lock, [&] { return core.ended(); }, DeadlineAfter(timeout))) {
     return StillWaiting("closing", timeout);
   }
   absl::Status failure = core.start_failure();
-  const PoolCore::Recipe spent = core.TakeRecipe();
+  const PoolCore::WorkerPlan spent = core.TakeWorkerPlan();
   lock.unlock();
   return failure;
 }
@@ -126,8 +127,8 @@ absl::StatusOr<PoolHandle> internal::StartPool(const Context& context,
                           : static_cast<int>(options.gpus.size());
   }
   TINE_RETURN_IF_ERROR(CheckOptions(context, options));
-  TINE_ASSIGN_OR_RETURN(PoolCore::Recipe recipe,
-                        MakeRecipe(context, options, setup));
+  TINE_ASSIGN_OR_RETURN(PoolCore::WorkerPlan worker_plan,
+                        MakeWorkerPlan(context, options, setup));
   // The caller may never wait on the reactor, and a worker may die at any time.
   Reactor::Lock lock = Reactor::Acquire();
   const absl::Status watched = Reactor::Get().StartBackgroundThread();
@@ -135,7 +136,7 @@ absl::StatusOr<PoolHandle> internal::StartPool(const Context& context,
   TINE_RETURN_IF_ERROR(watched);
   PoolHandle pool;
   pool.core_ = Owned<PoolCore>(
-      std::make_shared<PoolCore>(std::move(options), std::move(recipe)));
+      std::make_shared<PoolCore>(std::move(options), std::move(worker_plan)));
   TINE_RETURN_IF_ERROR(pool.Resize(pool.core_->options().workers));
   return pool;
 }
@@ -159,9 +160,9 @@ PoolHandle::~PoolHandle() {
 
 absl::Status PoolHandle::WaitUntilReady(absl::Duration timeout) const {
   if (!core_) return InertHandleError();
-  Reactor::Lock lock = CatchUp();
+  Reactor::Lock lock = LockAndHandleEvents();
   if (!Reactor::Get().RunUntil(
-          lock, [&] { return core_->settled(); }, DeadlineAfter(timeout))) {
+          lock, [&] { return core_->all_started(); }, DeadlineAfter(timeout))) {
     return StillWaiting("starting", timeout);
   }
   return core_->start_failure();
@@ -171,21 +172,20 @@ absl::Status PoolHandle::Close(absl::Duration timeout) {
   if (!core_) return InertHandleError();
   Reactor::Lock lock = Reactor::Acquire();
   core_->RequestClose();
+  Reactor::Get().Notify();
   return WaitUntilEnded(std::move(lock), *core_, timeout);
 }
 
 absl::Status PoolHandle::Stop(absl::Duration grace) {
-  if (!core_) return InertHandleError();
-  Reactor::Lock lock = CatchUp();
-  core_->RequestStop(grace);
-  WaitUntilEnded(std::move(lock), *core_, absl::InfiniteDuration())
+  TINE_RETURN_IF_ERROR(RequestStop(grace));
+  WaitUntilEnded(Reactor::Acquire(), *core_, absl::InfiniteDuration())
       .IgnoreError();
   return absl::OkStatus();
 }
 
 absl::Status PoolHandle::RequestStop(absl::Duration grace) {
   if (!core_) return InertHandleError();
-  const Reactor::Lock lock = CatchUp();
+  const Reactor::Lock lock = LockAndHandleEvents();
   core_->RequestStop(grace);
   Reactor::Get().Notify();
   return absl::OkStatus();
@@ -203,7 +203,7 @@ absl::Status PoolHandle::Resize(int workers) {
 std::vector<TaskId> PoolHandle::TakeFinished() {
   std::vector<TaskId> ids;
   if (!core_) return ids;
-  const Reactor::Lock lock = CatchUp();
+  const Reactor::Lock lock = LockAndHandleEvents();
   while (!core_->finished()->tasks.empty()) {
     const TaskPtr task = core_->finished()->tasks.front();
     task->StopReporting();
@@ -226,13 +226,13 @@ int PoolHandle::size() const {
 
 PoolCounters PoolHandle::counters() const {
   if (!core_) return {};
-  const Reactor::Lock lock = CatchUp();
+  const Reactor::Lock lock = LockAndHandleEvents();
   return core_->counters();
 }
 
 std::vector<pid_t> PoolHandle::worker_pids() const {
   if (!core_) return {};
-  const Reactor::Lock lock = CatchUp();
+  const Reactor::Lock lock = LockAndHandleEvents();
   return core_->worker_pids();
 }
 

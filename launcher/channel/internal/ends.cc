@@ -31,17 +31,17 @@ absl::StatusOr<int> NumberOf(const DescriptorPtr& socket) {
       "argument");
 }
 
-Deadline DeadlineOf(Patience patience) {
-  return DeadlineAfter(patience.value_or(absl::ZeroDuration()));
+Deadline DeadlineOf(OptionalTimeout timeout) {
+  return DeadlineAfter(timeout.value_or(absl::ZeroDuration()));
 }
 
-absl::Status GaveUp(Patience patience, std::string_view state) {
-  if (!patience) {
+absl::Status GaveUp(OptionalTimeout timeout, std::string_view state) {
+  if (!timeout) {
     return absl::UnavailableError(absl::StrCat("The channel is ", state));
   }
   return FailureStatus({.kind = Failure::Kind::kTimedOut},
                        absl::StrCat("The channel is still ", state, " after ",
-                                    absl::FormatDuration(*patience)));
+                                    absl::FormatDuration(*timeout)));
 }
 
 // A hook's error must not pass for the channel's own state: a reader would take
@@ -58,19 +58,19 @@ absl::Status AsMessageError(const absl::Status& status) {
 // When the last receiver goes, the kernel empties the queue, which is room too.
 bool WaitForRoom(int socket, const Quota& quota, Deadline deadline) {
   // If the kernel refused the ideal buffer, poll() reports room late.
-  constexpr absl::Duration kShortestNap = absl::Milliseconds(1);
-  constexpr absl::Duration kLongestNap = absl::Milliseconds(100);
-  absl::Duration nap = kShortestNap;
+  constexpr absl::Duration kShortestPause = absl::Milliseconds(1);
+  constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
+  absl::Duration pause = kShortestPause;
   int false_alarms = 0;
   while (!HasRoom(socket, quota)) {
     if (Clock::now() >= deadline) return false;
     // A sandbox's kernel may call a full channel writable. Do not spin on that.
     const int16_t events = false_alarms < 8 ? POLLOUT : 0;
-    if (WaitFor(socket, events, std::min(deadline, DeadlineAfter(nap)))) {
+    if (WaitFor(socket, events, std::min(deadline, DeadlineAfter(pause)))) {
       ++false_alarms;
     } else {
       false_alarms = 0;
-      nap = std::min(2 * nap, kLongestNap);
+      pause = std::min(2 * pause, kLongestPause);
     }
   }
   return true;
@@ -95,11 +95,12 @@ absl::StatusOr<Packet> MakePacket(ValueWriter write, const Quota& quota) {
 
 }  // namespace
 
-absl::Status SendingEnd::Send(ValueWriter write, Patience patience) const {
+absl::Status SendingEnd::Send(ValueWriter write,
+                              OptionalTimeout timeout) const {
   TINE_ASSIGN_OR_RETURN(const int fd, NumberOf(socket));
-  const Deadline deadline = DeadlineOf(patience);
+  const Deadline deadline = DeadlineOf(timeout);
   // Before encoding, so that a sender that waits or gives up copies nothing.
-  if (!WaitForRoom(fd, quota, deadline)) return GaveUp(patience, "full");
+  if (!WaitForRoom(fd, quota, deadline)) return GaveUp(timeout, "full");
   const absl::StatusOr<Packet> packet = MakePacket(write, quota);
   if (!packet.ok()) return AsMessageError(packet.status());
 
@@ -117,17 +118,18 @@ absl::Status SendingEnd::Send(ValueWriter write, Patience patience) const {
       WaitFor(fd, 0, std::min(deadline, DeadlineAfter(kCongestionPause)));
     }
   } while (Clock::now() < deadline && WaitForRoom(fd, quota, deadline));
-  return GaveUp(patience, congestion_limit == kNever
-                              ? "full"
-                              : "held up by the limit on descriptors in flight "
-                                "(raise it with `ulimit -n`)");
+  return GaveUp(timeout, congestion_limit == kNever
+                             ? "full"
+                             : "held up by the limit on descriptors in flight "
+                               "(raise it with `ulimit -n`)");
 }
 
 absl::StatusOr<int> SendingEnd::PollableFd() const { return NumberOf(socket); }
 
-absl::Status ReceivingEnd::Receive(ValueReader read, Patience patience) const {
+absl::Status ReceivingEnd::Receive(ValueReader read,
+                                   OptionalTimeout timeout) const {
   TINE_ASSIGN_OR_RETURN(const int fd, NumberOf(socket));
-  const Deadline deadline = DeadlineOf(patience);
+  const Deadline deadline = DeadlineOf(timeout);
   std::vector<Frame> frames;
   while (true) {
     TINE_ASSIGN_OR_RETURN(const Received received, TryReceive(fd, frames));
@@ -135,7 +137,7 @@ absl::Status ReceivingEnd::Receive(ValueReader read, Patience patience) const {
     if (received == Received::kEnd) {
       return absl::OutOfRangeError("The channel has ended: no sender is left");
     }
-    if (Clock::now() >= deadline) return GaveUp(patience, "empty");
+    if (Clock::now() >= deadline) return GaveUp(timeout, "empty");
     WaitFor(fd, POLLIN, deadline);
   }
   if (frames.size() != 1 || frames[0].type != FrameType::kItem) {

@@ -15,11 +15,11 @@
 
 namespace tine::internal {
 
-// A timeout, or nothing for a call that must not block.
-using Patience = std::optional<absl::Duration>;
+// A timeout; or nothing for TrySend and TryReceive, which must not block.
+using OptionalTimeout = std::optional<absl::Duration>;
 
 struct SendingEnd {
-  absl::Status Send(ValueWriter write, Patience patience) const;
+  absl::Status Send(ValueWriter write, OptionalTimeout timeout) const;
   absl::StatusOr<int> PollableFd() const;
 
   std::shared_ptr<Descriptor> socket = nullptr;
@@ -30,7 +30,7 @@ struct SendingEnd {
 };
 
 struct ReceivingEnd {
-  absl::Status Receive(ValueReader read, Patience patience) const;
+  absl::Status Receive(ValueReader read, OptionalTimeout timeout) const;
   absl::StatusOr<int> PollableFd() const;
 
   std::shared_ptr<Descriptor> socket = nullptr;

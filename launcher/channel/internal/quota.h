@@ -1,8 +1,9 @@
-// A capacity in messages, on a socket that counts bytes.
+// Enforcing a channel's capacity, which is in messages, on a socket that counts
+// bytes.
 //
-// Every packet is padded to one size, so what the kernel charges the sending
-// socket tells how many wait. tine keeps no count of its own, which a killed
-// peer could leave wrong.
+// Every packet is padded to one size, so the bytes that the kernel charges the
+// sending socket tell how many messages wait. tine keeps no count of its own,
+// which a killed peer could leave wrong.
 
 #ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_QUOTA_H_
 #define TINE_LAUNCHER_CHANNEL_INTERNAL_QUOTA_H_
@@ -18,21 +19,23 @@ namespace tine::internal {
 struct Quota {
   int capacity = 0;
   uint16_t packet_bytes = 0;
-  // What the kernel charges for one packet.
+  // The bytes that the kernel charges for one packet, its overhead included.
   int packet_cost = 0;
 
   static constexpr auto kTineFields =
       std::tuple(&Quota::capacity, &Quota::packet_bytes, &Quota::packet_cost);
 };
 
-// Sizes the buffer of a new socket pair, with the largest packets that fit.
+// Sizes the buffer of a new socket pair for `capacity` messages, and chooses
+// the largest packet size with which they fit.
 absl::StatusOr<Quota> SetQuota(int sending, int receiving, int capacity);
 
+// Whether fewer than `quota.capacity` messages wait in the socket.
 bool HasRoom(int sending, const Quota& quota);
 
 // Keeps other senders, in any process, from coming between HasRoom and the
-// send. The kernel takes it back from a process that dies. Do not block while
-// holding it.
+// send. It is an fcntl lock, so the kernel releases it if its holder dies. Do
+// not block while holding it.
 class SendersLock {
  public:
   explicit SendersLock(int sending);

@@ -46,7 +46,7 @@ absl::StatusOr<uint32_t> PeerTable::Join(const Descriptor& own, pid_t owner) {
   return slot;
 }
 
-void PeerTable::Excuse(uint32_t slot) {
+void PeerTable::Leave(uint32_t slot) {
   if (slot < kSlots) owners_[slot].store(0);
 }
 
@@ -59,7 +59,7 @@ std::optional<pid_t> PeerTable::FindLost(const Descriptor& file) const {
     if (fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK) {
       continue;
     }
-    // It may have been excused meanwhile.
+    // The peer may have called Leave since the first check.
     if (const pid_t owner = owners_[slot].load()) return owner;
   }
   return std::nullopt;

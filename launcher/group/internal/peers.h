@@ -1,9 +1,10 @@
-// Who holds a shared block, as the kernel sees it.
+// Which processes hold a barrier, as the kernel sees it, so that a waiter
+// learns when one of them dies.
 //
-// Each peer has a slot in the table, and a lock on that byte of the block's
-// file through a file description of its own. The lock lasts while that
-// description is open or in flight, so it ends if the peer dies, even before it
-// has read the message that brought it the block.
+// Each peer has a slot in the table, and a lock on that byte of the barrier's
+// file through an open file description of its own. The lock lasts while that
+// description is open or in flight, so it ends if the peer dies, even before
+// the peer has read the message that brought it the barrier.
 
 #ifndef TINE_LAUNCHER_GROUP_INTERNAL_PEERS_H_
 #define TINE_LAUNCHER_GROUP_INTERNAL_PEERS_H_
@@ -23,19 +24,22 @@ namespace tine::internal {
 // Lives in the shared block, and starts as zeros.
 class PeerTable {
  public:
-  // A peer takes two: one while in flight, and one once it has arrived.
+  // Each peer uses two slots: one while the barrier is on its way to the peer,
+  // and one once it has arrived.
   static constexpr uint32_t kSlots = 1 << 14;
-  // The owner of a slot that is in flight.
+  // The owner of a slot whose barrier is still on its way.
   static constexpr pid_t kUnknown = -1;
 
-  // Opens the block's file again. The result holds no slot yet.
+  // Opens the barrier's file again, for a new file description that holds no
+  // slot yet.
   static absl::StatusOr<DescriptorPtr> Reopen(const Descriptor& file);
 
   // Takes a slot for as long as `own`, a result of Reopen, is open.
   absl::StatusOr<uint32_t> Join(const Descriptor& own, pid_t owner);
-  // Lets the slot's description close unnoticed.
-  void Excuse(uint32_t slot);
-  // The owner of some slot whose description has closed.
+  // Gives up a slot on purpose, so that FindLost does not report its closing.
+  void Leave(uint32_t slot);
+  // The owner of a slot whose description closed without Leave, if there is
+  // one.
   std::optional<pid_t> FindLost(const Descriptor& file) const;
 
  private:

@@ -1,3 +1,5 @@
+// Sending a barrier, an event or a mutex without making its hooks public.
+
 #ifndef TINE_LAUNCHER_GROUP_INTERNAL_PRIVATE_HOOKS_H_
 #define TINE_LAUNCHER_GROUP_INTERNAL_PRIVATE_HOOKS_H_
 
@@ -7,7 +9,8 @@
 
 namespace tine::internal {
 
-// The Codec of a type that keeps its state hooks private, and befriends this.
+// The Codec for a type whose TineGetState and TineFromState are private, and
+// which befriends this struct.
 template <typename T>
 struct PrivateHooks {
   static auto TineGetState(const T& value) { return value.TineGetState(); }

@@ -21,7 +21,7 @@
 namespace tine::internal {
 
 struct SharedBlock {
-  // `size` bytes of zeros.
+  // Makes a block of `size` bytes of zeros.
   static absl::StatusOr<std::shared_ptr<SharedBlock>> Create(size_t size);
   static absl::StatusOr<std::shared_ptr<SharedBlock>> Open(DescriptorPtr file,
                                                            size_t size);
@@ -38,7 +38,8 @@ struct SharedBlock {
 // An error if `block` is null, or was inherited by fork.
 absl::Status CheckUsable(const SharedBlock* block);
 
-// Sleeps while `word` is `seen`, at most until `deadline`. May wake early.
+// Sleeps on a futex while `word` equals `seen`, at most until `deadline`. It
+// may wake early.
 void SleepWhile(const std::atomic<uint32_t>& word, uint32_t seen,
                 Deadline deadline);
 void WakeAll(const std::atomic<uint32_t>& word);

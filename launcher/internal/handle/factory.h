@@ -1,3 +1,5 @@
+// Giving an untyped handle, such as a PoolHandle, its type.
+
 #ifndef TINE_LAUNCHER_INTERNAL_HANDLE_FACTORY_H_
 #define TINE_LAUNCHER_INTERNAL_HANDLE_FACTORY_H_
 
@@ -5,8 +7,8 @@
 
 namespace tine::internal {
 
-// Calls the private constructors that give an untyped handle its type. Were
-// they public, a Pool<A> could be made into a Pool<B>.
+// Typed handles befriend this, to keep their constructors private. Were those
+// public, a Pool<A> could be made into a Pool<B>.
 struct Factory {
   template <typename T, typename Untyped>
   static T Make(Untyped untyped) {

@@ -1,4 +1,5 @@
-// Making the statuses that FailureOf reads.
+// Making the statuses for crashes, timeouts and cancellations, which FailureOf
+// tells from a function's own errors.
 
 #ifndef TINE_LAUNCHER_INTERNAL_HANDLE_FAILURE_STATUS_H_
 #define TINE_LAUNCHER_INTERNAL_HANDLE_FAILURE_STATUS_H_
@@ -11,12 +12,15 @@
 
 namespace tine::internal {
 
+// A status with the code for `failure.kind`, and `failure` as its payload.
 absl::Status FailureStatus(const Failure& failure, std::string_view message);
 
-// `status` as an ordinary error, for one that a function returned.
+// Removes that payload. A user's function may return a failure that it got from
+// a child of its own, and that must not look like its own crash.
 absl::Status WithoutFailure(absl::Status status);
 
-// "was killed by SIGSEGV", "exited with code 3"...
+// Completes a sentence about a process: "was killed by SIGSEGV", "exited with
+// code 3".
 std::string DescribeExit(const ExitInfo& exit);
 
 }  // namespace tine::internal

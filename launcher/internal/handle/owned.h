@@ -1,3 +1,6 @@
+// How a public handle holds its state, so that a copy inherited by fork is
+// inert.
+
 #ifndef TINE_LAUNCHER_INTERNAL_HANDLE_OWNED_H_
 #define TINE_LAUNCHER_INTERNAL_HANDLE_OWNED_H_
 
@@ -9,12 +12,12 @@
 
 namespace tine::internal {
 
-// Never destroys `state`, which a thread that this process lacks may have been
-// changing at the fork.
+// Keeps `state` for ever. A forked child must not destroy what it inherited,
+// since another thread of the parent may have been changing it at the fork.
 void Abandon(std::shared_ptr<void> state);
 
-// A public handle's hold on its state. It is empty once moved from, and in any
-// process that inherited it by fork.
+// A pointer to a handle's state. It counts as empty once it is moved from, and
+// in any process that inherited it by fork.
 template <typename State>
 class Owned {
  public:

@@ -10,6 +10,7 @@
 namespace tine::internal {
 
 absl::StatusOr<DescriptorPtr> Connection::Open() {
+  Reactor::AssertHeld();
   Close();
   TINE_ASSIGN_OR_RETURN(const DescriptorPair ends,
                         Descriptor::MakeSocketPair());
@@ -18,6 +19,7 @@ absl::StatusOr<DescriptorPtr> Connection::Open() {
 }
 
 absl::Status Connection::Listen() {
+  Reactor::AssertHeld();
   if (!is_open()) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(watch_.Start(socket_, [this] {
     if (!outbox_.empty()) Flush();
@@ -32,6 +34,7 @@ bool Connection::PeerIsThere() const {
 }
 
 void Connection::Send(Packet packet) {
+  Reactor::AssertHeld();
   if (!is_open()) return;
   outbox_.push_back(std::move(packet));
   if (outbox_.size() == 1) Flush();
@@ -71,6 +74,7 @@ bool Connection::ReadPacket() {
 }
 
 void Connection::Drain() {
+  Reactor::AssertHeld();
   while (ReadPacket()) {
   }
 }
@@ -81,6 +85,7 @@ void Connection::End(absl::Status status) {
 }
 
 void Connection::Close() {
+  Reactor::AssertHeld();
   watch_.Reset();
   retry_.Cancel();
   socket_ = nullptr;

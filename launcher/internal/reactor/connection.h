@@ -1,3 +1,5 @@
+// The parent's end of the socket to one child.
+
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_CONNECTION_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_CONNECTION_H_
 
@@ -10,28 +12,32 @@
 
 namespace tine::internal {
 
-// The parent's end of the socket to a child. It never blocks: what the socket
-// cannot take yet waits here. Use it under the reactor's lock.
+// No call blocks: packets that the socket cannot take yet are queued here.
+// Every method needs the reactor's lock.
 class Connection {
  public:
   struct Listener {
     absl::AnyInvocable<void(Frame&)> on_frame;
-    // With OK if the child closed its end, else with what went wrong.
+    // Called with OK if the child closed its end, and otherwise with the error
+    // that closed the connection.
     absl::AnyInvocable<void(absl::Status)> on_end;
   };
 
   explicit Connection(Listener listener) : listener_(std::move(listener)) {}
 
-  // Returns the end for the child. Nothing is read until Listen.
+  // Makes the socket pair, and returns the child's end. Nothing is read until
+  // Listen.
   absl::StatusOr<DescriptorPtr> Open();
   absl::Status Listen();
   bool is_open() const { return socket_ != nullptr; }
-  // Asks the kernel, so it knows before the reactor does.
+  // Whether the child's end is still open. It asks the kernel, so it knows of a
+  // close before the listener does.
   bool PeerIsThere() const;
 
-  // Does nothing once closed. Never calls the listener before it returns.
+  // Drops the packet if the connection is closed. Never calls the listener
+  // before it returns.
   void Send(Packet packet);
-  // Delivers all that has arrived.
+  // Gives the listener every frame that has arrived.
   void Drain();
   void Close();
 
@@ -44,6 +50,8 @@ class Connection {
   DescriptorPtr socket_;
   Reactor::Watch watch_;
   std::deque<Packet> outbox_;
+  // While too many descriptors are in flight (Sent::kCongested): the next try,
+  // and the time at which to stop trying.
   Reactor::Timer retry_;
   Deadline give_up_ = kNever;
 };

@@ -13,6 +13,7 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(50);
 
 void ExitWatch::Start(const DescriptorPtr& pidfd,
                       absl::AnyInvocable<void()> check) {
+  Reactor::AssertHeld();
   check_ = std::make_shared<absl::AnyInvocable<void()>>(std::move(check));
   if (pidfd == nullptr ||
       !watch_.Start(pidfd, [check = check_] { (*check)(); }).ok()) {
@@ -21,10 +22,12 @@ void ExitWatch::Start(const DescriptorPtr& pidfd,
 }
 
 void ExitWatch::Hurry() {
+  Reactor::AssertHeld();
   if (timer_.when() != kNever) CheckAfter(kShortestPause);
 }
 
 void ExitWatch::Stop() {
+  Reactor::AssertHeld();
   watch_.Reset();
   timer_.Cancel();
 }

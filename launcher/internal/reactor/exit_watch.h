@@ -1,3 +1,5 @@
+// Noticing that a process has exited, with or without a pidfd.
+
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_EXIT_WATCH_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_EXIT_WATCH_H_
 
@@ -9,13 +11,15 @@
 
 namespace tine::internal {
 
-// Calls `check` when a process may have exited, until it is stopped: when its
-// pidfd says so, or every little while if it has none. `check` may destroy it.
-// Use it under the reactor's lock.
+// Every method needs the reactor's lock.
 class ExitWatch {
  public:
+  // Calls `check` whenever the process may have exited, until Stop: when
+  // `pidfd` is readable, or, if that is null, at intervals that grow to 50 ms.
+  // `check` may destroy this watch.
   void Start(const DescriptorPtr& pidfd, absl::AnyInvocable<void()> check);
-  // Looks again soon, because the process has closed its socket.
+  // Shortens the interval again. Call it when the process has closed its
+  // socket, since its exit is then near.
   void Hurry();
   void Stop();
 

@@ -10,6 +10,7 @@
 namespace tine::internal {
 
 absl::StatusOr<DescriptorPtr> OutputCapture::Start(size_t limit) {
+  Reactor::AssertHeld();
   TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
   TINE_ASSIGN_OR_RETURN(const DescriptorPair ends, Descriptor::MakePipe());
   fcntl(ends[0]->get(), F_SETFL, O_NONBLOCK);
@@ -38,6 +39,7 @@ void OutputCapture::Read() {
 }
 
 void OutputCapture::Finish() {
+  Reactor::AssertHeld();
   Read();
   watch_.Reset();
   pipe_ = nullptr;

@@ -1,3 +1,5 @@
+// Collecting what a child writes to one standard stream, for Stdio::Capture.
+
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_OUTPUT_CAPTURE_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_OUTPUT_CAPTURE_H_
 
@@ -9,20 +11,21 @@
 
 namespace tine::internal {
 
-// Collects what a child writes to one stream. Use it under the reactor's lock.
+// Every method needs the reactor's lock.
 class OutputCapture {
  public:
-  // Returns the end for the child. Output past `limit` is read and dropped, so
-  // that the child never blocks on it.
+  // Makes a pipe, and returns the child's end. Output past `limit` bytes is
+  // read and dropped, so that the child never blocks on the pipe.
   absl::StatusOr<DescriptorPtr> Start(size_t limit);
-  // Reads what is left, and stops.
+  // Reads what is left in the pipe, and closes it.
   void Finish();
 
   const std::string& text() const { return text_; }
   size_t dropped() const { return dropped_; }
 
  private:
-  // Reads at most one pipeful, so that a flood starves nothing else.
+  // Reads at most one full pipe, so that a child that never stops writing
+  // cannot starve the reactor's other handlers.
   void Read();
 
   DescriptorPtr pipe_;

@@ -4,6 +4,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <iterator>
 
 #include "tine/core/os/internal/status.h"
@@ -14,6 +16,20 @@ namespace {
 
 constexpr uint64_t kInterruptId = 0;
 constexpr uint64_t kClockId = 1;
+
+#if defined(TINE_CHECK_LOCKS) || !defined(NDEBUG)
+constexpr bool kChecksLock = true;
+#else
+constexpr bool kChecksLock = false;
+#endif
+
+constinit thread_local bool this_thread_holds_lock = false;
+
+void CheckLock(bool holds, const char* message) {
+  if (!kChecksLock || this_thread_holds_lock == holds) return;
+  std::fputs(message, stderr);
+  std::abort();
+}
 
 absl::StatusOr<DescriptorPtr> MakeEpoll() {
   return Descriptor::Open(OnFork::kClose, "make an epoll instance",
@@ -43,8 +59,24 @@ void Drain(const DescriptorPtr& counter) {
 
 }  // namespace
 
+void Reactor::Lock::lock() {
+  CheckLock(false, "tine: this thread holds the reactor's lock already\n");
+  held_.lock();
+  this_thread_holds_lock = true;
+}
+
+void Reactor::Lock::unlock() {
+  this_thread_holds_lock = false;
+  held_.unlock();
+}
+
+void Reactor::AssertHeld() {
+  CheckLock(true, "tine: this thread does not hold the reactor's lock\n");
+}
+
 absl::Status Reactor::Watch::Start(DescriptorPtr descriptor,
                                    absl::AnyInvocable<void()> on_ready) {
+  AssertHeld();
   Reset();
   Reactor& reactor = Get();
   TINE_RETURN_IF_ERROR(reactor.Open());
@@ -58,6 +90,7 @@ absl::Status Reactor::Watch::Start(DescriptorPtr descriptor,
 }
 
 void Reactor::Watch::SetWantsWrite(bool wants) {
+  AssertHeld();
   if (descriptor_ == nullptr || std::exchange(wants_write_, wants) == wants) {
     return;
   }
@@ -68,6 +101,7 @@ void Reactor::Watch::SetWantsWrite(bool wants) {
 
 void Reactor::Watch::Reset() {
   if (descriptor_ == nullptr) return;
+  AssertHeld();
   // Closing is not enough: a child on its way to exec may hold a copy.
   Control(Get().epoll_, EPOLL_CTL_DEL, descriptor_, 0, id_).IgnoreError();
   descriptor_ = nullptr;
@@ -76,6 +110,7 @@ void Reactor::Watch::Reset() {
 }
 
 void Reactor::Timer::Set(Deadline when, absl::AnyInvocable<void()> on_time) {
+  AssertHeld();
   Cancel();
   if (when == kNever) return;
   Reactor& reactor = Get();
@@ -87,12 +122,14 @@ void Reactor::Timer::Set(Deadline when, absl::AnyInvocable<void()> on_time) {
 
 void Reactor::Timer::Cancel() {
   if (key_.first == kNever) return;
+  AssertHeld();
   Get().timers_.erase(key_);
   key_.first = kNever;
   on_time_ = nullptr;
 }
 
 absl::Status Reactor::Open() {
+  AssertHeld();
   if (epoll_ != nullptr) return absl::OkStatus();
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
   TINE_ASSIGN_OR_RETURN(interrupt_, MakeInterrupt());
@@ -110,12 +147,14 @@ absl::Status Reactor::Open() {
 
 bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
                        Deadline deadline, Deadline awake_until) {
+  AssertHeld();
   if (done()) return true;
   while (driven_) {
     if (deadline == kNever) {
-      turned_.wait(lock);
-    } else if (turned_.wait_until(lock, deadline) == std::cv_status::timeout) {
-      Turn(lock, 0);
+      events_handled_.wait(lock.native());
+    } else if (events_handled_.wait_until(lock.native(), deadline) ==
+               std::cv_status::timeout) {
+      HandleEvents(lock, 0);
       return done();
     }
     if (done()) return true;
@@ -124,17 +163,19 @@ bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
   SetBackgroundListening(false);
   bool finished;
   do {
-    Turn(lock, Clock::now() < awake_until ? 0 : MillisecondsUntil(deadline));
+    HandleEvents(lock,
+                 Clock::now() < awake_until ? 0 : MillisecondsUntil(deadline));
     finished = done();
   } while (!finished && (deadline == kNever || Clock::now() < deadline));
   driven_ = false;
   SetBackgroundListening(true);
-  turned_.notify_all();
+  events_handled_.notify_all();
   return finished;
 }
 
-// Only the driver may pass a timeout. Any thread may look without one.
-void Reactor::Turn(Lock& lock, int timeout_ms) {
+// Only the thread that drives may pass a timeout, and so sleep. Any thread may
+// call this with 0, to handle what has already happened.
+void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
   epoll_event events[64];
   if (timeout_ms != 0) {
     sleeping_ = true;
@@ -163,7 +204,8 @@ void Reactor::Turn(Lock& lock, int timeout_ms) {
 }
 
 void Reactor::Notify() {
-  turned_.notify_all();
+  AssertHeld();
+  events_handled_.notify_all();
   if (sleeping_) eventfd_write(interrupt_->get(), 1);
 }
 
@@ -180,8 +222,8 @@ void Reactor::FireTimers() {
   ArmTimer();
 }
 
-// A cancelled timer is left armed: one idle turn is cheaper than a system call
-// for every task that finishes in time.
+// A cancelled timer is left armed: one needless wake-up is cheaper than a
+// system call for every task that finishes in time.
 void Reactor::ArmTimer() {
   if (timers_.empty() || timers_.begin()->first.first >= armed_for_) return;
   armed_for_ = timers_.begin()->first.first;
@@ -194,6 +236,7 @@ void Reactor::ArmTimer() {
 }
 
 absl::Status Reactor::StartBackgroundThread() {
+  AssertHeld();
   if (background_epoll_ != nullptr) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(Open());
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
@@ -215,7 +258,7 @@ void Reactor::SetBackgroundListening(bool listening) {
 void Reactor::RunBackground() {
   Lock lock(mutex_);
   while (true) {
-    if (!driven_) Turn(lock, 0);
+    if (!driven_) HandleEvents(lock, 0);
     lock.unlock();
     epoll_event event{};
     epoll_wait(background_epoll_->get(), &event, 1, -1);

@@ -1,8 +1,10 @@
-// The one place where the launcher waits, and the one lock on its state.
+// The one place where a parent waits for its children: an epoll loop with
+// timers, and the one lock on all that the parent knows of its children.
 //
-// A caller that blocks drives the reactor itself, so that a reply wakes that
-// caller directly. A background thread drives it at other times, but is started
-// only for work that must go on with no caller waiting.
+// To drive the reactor is to sleep in epoll and run the handlers. A caller that
+// blocks drives it, so that a reply wakes that caller directly. A background
+// thread drives it at other times, but is started only for work that must go on
+// with no caller waiting.
 
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_REACTOR_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_REACTOR_H_
@@ -26,12 +28,30 @@
 
 namespace tine::internal {
 
-// Every method but Get and Acquire needs the lock, and handlers run under it.
+// Every method but Get and Acquire needs the lock. Handlers run under it, on
+// whichever thread is driving, so they must not block or run a user's code.
 class Reactor {
  public:
-  using Lock = std::unique_lock<std::mutex>;
+  // The reactor's lock, held. Unlike a plain std::unique_lock, it records which
+  // thread holds it, for AssertHeld.
+  class Lock {
+   public:
+    explicit Lock(std::mutex& mutex) : held_(mutex, std::defer_lock) { lock(); }
+    Lock(Lock&&) noexcept = default;
+    ~Lock() {
+      if (held_) unlock();
+    }
 
-  // Calls a handler while a descriptor is ready, until it is reset. A handler
+    void lock();
+    void unlock();
+    // For waiting on a condition variable.
+    std::unique_lock<std::mutex>& native() { return held_; }
+
+   private:
+    std::unique_lock<std::mutex> held_;
+  };
+
+  // Calls a handler whenever a descriptor is readable, until Reset. The handler
   // may reset its own watch.
   class Watch {
    public:
@@ -42,7 +62,7 @@ class Reactor {
 
     absl::Status Start(DescriptorPtr descriptor,
                        absl::AnyInvocable<void()> on_ready);
-    // Whether room to write counts as ready too.
+    // Sets whether the handler is also called when the descriptor is writable.
     void SetWantsWrite(bool wants);
     void Reset();
 
@@ -62,6 +82,7 @@ class Reactor {
 
     void Set(Deadline when, absl::AnyInvocable<void()> on_time);
     void Cancel();
+    // kNever if the timer is not set.
     Deadline when() const { return key_.first; }
 
    private:
@@ -73,22 +94,29 @@ class Reactor {
   static Reactor& Get() { return PerProcess<Reactor>(); }
   static Lock Acquire() { return Lock(Get().mutex_); }
 
-  // Makes the reactor's own descriptors, if it has none. Watches do so too.
+  // Begins each function that needs the lock. In a debug build, and in tine's
+  // own, it aborts unless this thread holds the lock; so does taking it twice.
+  static void AssertHeld();
+
+  // Makes the reactor's epoll instance, if it has none. Watch::Start calls
+  // this.
   absl::Status Open();
 
   // Handles events until `done` is true, or returns false at `deadline`. Looks
-  // for events at least once, unless `done` is true already. Until
-  // `awake_until` it looks without sleeping.
+  // for events at least once, unless `done` is true already. Releases `lock`
+  // while it sleeps. Until `awake_until` it polls and does not sleep.
   bool RunUntil(Lock& lock, absl::FunctionRef<bool()> done, Deadline deadline,
                 Deadline awake_until = {});
 
-  // Has waiters test their conditions. Needed only outside a handler.
+  // Wakes the threads in RunUntil to test their conditions. Call it after a
+  // change of state that was made outside a handler.
   void Notify();
 
+  // Starts the thread "tine-reactor", if it is not running.
   absl::Status StartBackgroundThread();
 
  private:
-  void Turn(Lock& lock, int timeout_ms);
+  void HandleEvents(Lock& lock, int timeout_ms);
   void FireTimers();
   void ArmTimer();
   void SetBackgroundListening(bool listening);
@@ -96,6 +124,7 @@ class Reactor {
 
   std::mutex mutex_;
   DescriptorPtr epoll_;
+  // An eventfd by which Notify wakes the driver, and a timerfd for `timers_`.
   DescriptorPtr interrupt_;
   DescriptorPtr clock_;
   uint64_t next_id_ = 2;  // 0 and 1 are `interrupt_` and `clock_`.
@@ -104,10 +133,10 @@ class Reactor {
   std::map<std::pair<Deadline, uint64_t>, Timer*> timers_;
   Deadline armed_for_ = kNever;
 
-  // One caller at a time sleeps in epoll; the others wait for its turns.
+  // One caller at a time drives. The others wait on `events_handled_`.
   bool driven_ = false;
   bool sleeping_ = false;
-  std::condition_variable turned_;
+  std::condition_variable events_handled_;
 
   // The background thread sleeps in an epoll of its own, which holds `epoll_`
   // and ignores it while a caller drives.

@@ -10,6 +10,7 @@
 namespace tine::internal {
 
 void ReadyFlag::Set(bool ready) {
+  Reactor::AssertHeld();
   if (std::exchange(ready_, ready) == ready || counter_ == nullptr) return;
   eventfd_t ignored;
   ready ? eventfd_write(counter_->get(), 1)
@@ -17,6 +18,7 @@ void ReadyFlag::Set(bool ready) {
 }
 
 absl::StatusOr<int> ReadyFlag::PollableFd() {
+  Reactor::AssertHeld();
   if (counter_ == nullptr) {
     TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
     TINE_ASSIGN_OR_RETURN(

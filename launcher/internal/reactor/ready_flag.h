@@ -1,3 +1,6 @@
+// A flag that a user's event loop can poll: what PollableFd returns for a
+// process, a group or a pool.
+
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_READY_FLAG_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_READY_FLAG_H_
 
@@ -6,12 +9,13 @@
 
 namespace tine::internal {
 
-// A flag that a user's event loop can poll. Use it under the reactor's lock.
+// Every method needs the reactor's lock.
 class ReadyFlag {
  public:
   void Set(bool ready);
-  // A descriptor that is readable while the flag is set. The first call makes
-  // it, and starts the thread that keeps it true to events.
+  // An eventfd that is readable while the flag is set. The first call makes it,
+  // and starts the reactor's thread, so that the flag changes even when no
+  // caller is waiting in tine.
   absl::StatusOr<int> PollableFd();
 
  private:

@@ -1,4 +1,4 @@
-// Deadlines on the clock that setting the date does not move.
+// Deadlines on the monotonic clock, which setting the date does not move.
 
 #ifndef TINE_LAUNCHER_INTERNAL_TRANSPORT_DEADLINE_H_
 #define TINE_LAUNCHER_INTERNAL_TRANSPORT_DEADLINE_H_
@@ -24,7 +24,7 @@ inline Deadline DeadlineAfter(absl::Duration timeout) {
          absl::ToChronoNanoseconds(std::max(timeout, absl::ZeroDuration()));
 }
 
-// The timeout for poll or epoll_wait, rounded up.
+// The timeout to give poll or epoll_wait for `deadline`, rounded up.
 inline int MillisecondsUntil(Deadline deadline) {
   if (deadline == kNever) return -1;
   const auto left =

@@ -1,5 +1,6 @@
-// Messages on a SOCK_SEQPACKET socket. Each is in one packet, which arrives
-// whole or not at all, so a killed peer tears nothing and holds no lock.
+// Messages as packets for a SOCK_SEQPACKET socket. A frame is one message with
+// a type and an id; a packet holds one or more frames. A packet arrives whole
+// or not at all, so a killed peer tears nothing and holds no lock.
 
 #ifndef TINE_LAUNCHER_INTERNAL_TRANSPORT_PACKET_H_
 #define TINE_LAUNCHER_INTERNAL_TRANSPORT_PACKET_H_
@@ -16,14 +17,16 @@
 
 namespace tine::internal {
 
+// process/internal/protocol.h and pool/internal/child/worker_main.h say what
+// each frame means, and when it is sent.
 enum class FrameType : uint16_t {
-  // To a child.
+  // From a parent to its child.
   kSurroundings,
   kCall,
   kForkRequest,
   kTask,
   kNoMoreTasks,
-  // From a child.
+  // From a child to its parent.
   kStarted,
   kReady,
   kResult,
@@ -34,45 +37,49 @@ enum class FrameType : uint16_t {
   kTaskStarted,
   kTaskResult,
   kTaskError,
-  kMail,
+  kResultsPosted,
   kLingering,
-  kSpoiled,
-  // On a channel.
+  kGpuFailed,
+  // Between the ends of a channel.
   kItem,
 };
 
 struct Frame {
   FrameType type;
   uint64_t id;
-  // An error if the frame arrived but what it refers to could not be opened.
+  // An error if the frame arrived but its descriptors or buffer could not be
+  // opened.
   absl::StatusOr<Message> message;
 };
 
 inline constexpr size_t kMaxPacketBytes = 32 << 10;
 
 struct Packet {
-  // A message too large for `inline_limit` goes in a recycled buffer.
+  // A packet of one frame. A message over `inline_limit` bytes is put in a
+  // recycled buffer, whose descriptor the packet carries.
   static absl::StatusOr<Packet> Make(FrameType type, uint64_t id,
                                      const Message& message,
                                      size_t inline_limit = kMaxPacketBytes);
 
-  // Adds a frame, unless it does not fit or either has descriptors.
+  // Adds a frame and returns true, unless it does not fit, or the packet or the
+  // message has descriptors.
   bool TryAppend(FrameType type, uint64_t id, const Message& message);
 
   std::string bytes = {};
   std::vector<DescriptorPtr> descriptors = {};
-  // Kept until the packet is in the kernel's hands.
+  // The memory that the descriptors refer to, kept until the packet is sent.
   std::vector<StoragePtr> storages = {};
 };
 
-// Appends the frames in `bytes`. `descriptors` is an error if some were lost.
-// Bytes after the last frame must be zeros; a channel pads with them.
+// Appends the frames in `bytes` to `frames`. `descriptors` are those that came
+// with the packet, or an error if some were lost. Bytes after the last frame
+// must be zeros, with which a channel pads its packets.
 absl::Status ParsePacket(std::string_view bytes,
                          absl::StatusOr<std::vector<DescriptorPtr>> descriptors,
                          std::vector<Frame>& frames);
 
-// Writes a frame whose body is `text`, cut to fit, and returns its size.
-// Async-signal-safe.
+// Writes to `out` a frame whose body is `text`, cut to fit, and returns the
+// frame's size. Async-signal-safe.
 size_t FormatTextFrame(FrameType type, std::string_view text,
                        absl::Span<char> out);
 

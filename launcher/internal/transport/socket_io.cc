@@ -90,8 +90,8 @@ ssize_t ReceiveOne(int socket, absl::Span<char> bytes, Descriptors& descriptors,
   envelope.header.msg_controllen = sizeof envelope.control;
   const ForkGuard guard;
   ssize_t size;
-  // A peer that died with unread mail gives ECONNRESET once, ahead of whatever
-  // it had sent.
+  // A peer that died with unread packets gives ECONNRESET once, ahead of
+  // whatever it had sent.
   do {
     size = recvmsg(socket, &envelope.header,
                    MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);

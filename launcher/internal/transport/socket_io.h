@@ -19,9 +19,11 @@ inline constexpr size_t kMaxDescriptorsPerMessage = 25'000;
 
 enum class Sent : uint8_t {
   kYes,
+  // The socket's buffer has no room.
   kFull,
-  // Too many descriptors are in flight for this user. poll() does not show when
-  // that ends, so try again after kCongestionPause, up to kCongestionLimit.
+  // This user has too many descriptors in flight (ETOOMANYREFS). poll() does
+  // not show when that ends, so try again after kCongestionPause, for up to
+  // kCongestionLimit.
   kCongested,
   kPeerGone,
 };
@@ -30,16 +32,17 @@ inline constexpr absl::Duration kCongestionPause = absl::Milliseconds(2);
 inline constexpr absl::Duration kCongestionLimit = absl::Seconds(30);
 absl::Status CongestionError();
 
+// Sends the packet if that can be done without blocking.
 absl::StatusOr<Sent> TrySend(int socket, const Packet& packet);
 
-// Blocks. kFull means that `deadline` passed; congestion that lasts is an
-// error.
+// Blocks until the packet is sent. Gives kFull if `deadline` passes, and an
+// error if congestion outlasts kCongestionLimit.
 absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,
                             Deadline deadline);
 
 enum class Received : uint8_t { kYes, kNothingYet, kEnd };
 
-// Appends the frames of one packet.
+// Reads one packet, if one is waiting, and appends its frames. Never blocks.
 absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames);
 
 // Blocks until poll() reports `events`, a hang-up or an error; or returns false

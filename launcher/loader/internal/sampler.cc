@@ -56,11 +56,11 @@ std::vector<Sampler::Draw> Sampler::Batch(size_t number) const {
   std::vector<Draw> draws(
       std::min(SamplesPerBatch(options_), samples_ - first));
   for (size_t row = 0; row < draws.size(); ++row) {
-    const size_t place = (first + row) * options_.ranks + options_.rank;
-    size_t index = place % size_;
+    const size_t position = (first + row) * options_.ranks + options_.rank;
+    size_t index = position % size_;
     if (options_.shuffle) index = Shuffled(index);
     draws[row] = {.index = indices_ ? (*indices_)[index] : index,
-                  .seed = Mix(Mix(key_, kSamples), place)};
+                  .seed = Mix(Mix(key_, kSamples), position)};
   }
   return draws;
 }
@@ -69,13 +69,13 @@ std::vector<Sampler::Draw> Sampler::Batch(size_t number) const {
 // it again until the result is in range permutes those below the size. With
 // halves of fewer than four bits, some orders would be much likelier than
 // others.
-size_t Sampler::Shuffled(size_t place) const {
+size_t Sampler::Shuffled(size_t position) const {
   constexpr int kRounds = 12;
   const int half =
       std::max((static_cast<int>(std::bit_width(size_ - 1)) + 1) / 2, 4);
   const uint64_t mask = (uint64_t{1} << half) - 1;
   const uint64_t key = Mix(key_, kOrder);
-  uint64_t value = place;
+  uint64_t value = position;
   do {
     for (int round = 0; round < kRounds; ++round) {
       const uint64_t low = value & mask;

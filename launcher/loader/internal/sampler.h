@@ -24,11 +24,11 @@ constexpr uint64_t Mix(uint64_t key, uint64_t index) {
 // How many samples a batch has at most.
 size_t SamplesPerBatch(const LoaderOptions& options);
 
-// What `worker` reads of a streaming dataset.
+// The part of a streaming dataset that `worker` reads in that epoch.
 StreamShard ShardOf(const LoaderOptions& options, int64_t epoch, int worker);
 
-// One epoch of an indexed dataset. It holds no table of the order, so it starts
-// at once at any batch of a dataset of any size.
+// The order of one epoch of an indexed dataset. It computes each position and
+// holds no table, so it starts at once at any batch of a dataset of any size.
 class Sampler {
  public:
   struct Draw {
@@ -36,18 +36,19 @@ class Sampler {
     uint64_t seed;
   };
 
-  // Goes through `indices`, or else through all those below `size`.
+  // Samples from `indices` if they are given, and otherwise from 0 to `size` -
+  // 1.
   Sampler(const LoaderOptions& options, int64_t epoch, size_t size,
           std::optional<std::vector<size_t>> indices = std::nullopt);
 
-  // Both are of this rank's share.
+  // These two count only this rank's share of the epoch.
   size_t samples() const { return samples_; }
   size_t batches() const;
 
   std::vector<Draw> Batch(size_t number) const;
 
  private:
-  size_t Shuffled(size_t place) const;
+  size_t Shuffled(size_t position) const;
 
   LoaderOptions options_;
   uint64_t key_;

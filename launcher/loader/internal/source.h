@@ -1,4 +1,5 @@
-// A dataset with its type erased: the only code that is compiled for each one.
+// A dataset with its type erased. This is the only loader code that is compiled
+// for each type of dataset.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_SOURCE_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_SOURCE_H_
@@ -21,7 +22,8 @@ namespace tine::internal {
 // Holds the dataset, its open stream, and the samples loaded since Clear.
 class Source {
  public:
-  // Decodes what WriteDataset wrote. Null if the decoder fails.
+  // A function that decodes what WriteDataset wrote. It returns null if the
+  // decoder fails.
   using Reader = std::unique_ptr<Source> (*)(Decoder& decoder);
 
   virtual ~Source() = default;
@@ -29,14 +31,14 @@ class Source {
   virtual void WriteDataset(Encoder& encoder) const = 0;
   virtual Reader reader() const = 0;
 
-  // Nothing for a streaming dataset.
+  // The number of samples; nothing for a streaming dataset.
   virtual std::optional<size_t> size() const = 0;
   virtual bool has_collate() const = 0;
 
   virtual absl::Status OpenStream(const StreamShard& shard) = 0;
   virtual void CloseStream() = 0;
 
-  // Loads one more sample. An open stream ignores the arguments, and gives
+  // Loads one more sample. A streaming dataset ignores the arguments, and gives
   // false at its end.
   virtual absl::StatusOr<bool> Load(size_t index, const SampleInfo& info) = 0;
   virtual void WriteLastSample(Encoder& encoder) const = 0;

@@ -1,5 +1,6 @@
-// Stacks samples of any sendable type, by being the encoder that they are
-// written to. Each is copied into its row at once, while it is in the cache.
+// Stacks samples of any sendable type into a batch. Stacker is an Encoder, so
+// writing a sample to it visits each of the sample's tensors, which it copies
+// into their rows at once, while they are in the CPU's cache.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_STACKER_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_STACKER_H_
@@ -19,17 +20,19 @@ namespace tine::internal {
 
 class Stacker final : private Encoder {
  public:
-  // Takes memory for `capacity` rows however many come, so that a short batch
+  // Allocates `capacity` rows however many samples come, so that a short batch
   // reuses the buffers of the full ones.
   explicit Stacker(int64_t capacity) : capacity_(capacity) {}
 
-  // `sample` is the number that errors call it by. Errors stick.
+  // Adds the sample that `write` encodes; errors name it by the number
+  // `sample`. After an error, every later call fails too.
   absl::Status Add(uint64_t sample, ValueWriter write);
 
-  // Writes what was added, at least one sample, as one value of their type.
+  // Writes the samples, of which there must be at least one, as one value of
+  // their type with its tensors stacked.
   void WriteBatch(Encoder& out);
 
-  // Of all the stacked tensors, at full capacity.
+  // The size of all the stacked tensors, at full capacity.
   size_t bytes() const { return bytes_; }
 
  private:
@@ -44,7 +47,7 @@ class Stacker final : private Encoder {
     kEndOfList
   };
 
-  // One call of the encoder, as the first sample made it.
+  // One number, string, tensor or list boundary, as the first sample wrote it.
   struct Part {
     Kind kind;
     uint64_t bits = 0;
@@ -62,8 +65,8 @@ class Stacker final : private Encoder {
   void BeginList(size_t count) override;
   void EndList() override;
 
-  // Records a part of the first sample, or checks a later sample's against it.
-  // Null after a failure.
+  // Records a part of the first sample, or checks a later sample's part against
+  // that record. Returns null after a failure.
   Part* Match(Kind kind, uint64_t bits = 0, std::string_view bytes = {});
   absl::Status Allocate(Part& part, const Tensor& first);
   void Refuse(std::string_view problem);
@@ -73,7 +76,8 @@ class Stacker final : private Encoder {
   size_t bytes_ = 0;
   std::vector<Part> parts_;
   size_t next_part_ = 0;
-  // For each open list, how many of its values have been begun.
+  // The position in the sample, for errors: how many values have been begun in
+  // each open list.
   std::vector<size_t> path_;
   uint64_t first_sample_ = 0;
   uint64_t sample_ = 0;

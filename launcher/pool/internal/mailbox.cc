@@ -14,14 +14,14 @@ namespace {
 
 constexpr size_t kRingBytes = 28 << 10;
 
-struct LetterHeader {
-  uint64_t ticket;
+struct ResultHeader {
+  uint64_t sequence;
   uint64_t size;
 };
 
 }  // namespace
 
-// Zeros at first.
+// What the shared pages hold. They start as zeros.
 struct Mailbox::Layout {
   void Write(uint64_t position, const void* from, size_t size) {
     const size_t at = position % kRingBytes;
@@ -37,11 +37,11 @@ struct Mailbox::Layout {
     std::copy_n(ring, size - first, static_cast<char*>(to) + first);
   }
 
-  std::atomic<uint64_t> next_ticket;
-  // One past the last ticket that was finished.
+  std::atomic<uint64_t> next_sequence;
+  // One past the last sequence that was finished.
   std::atomic<uint64_t> finished;
   std::atomic<int64_t> typical_nanoseconds;
-  // Bytes of the ring, ever.
+  // How many bytes have ever been written to the ring, and read from it.
   std::atomic<uint64_t> posted;
   alignas(64) std::atomic<uint64_t> collected;
   alignas(64) char ring[kRingBytes];
@@ -66,27 +66,27 @@ Mailbox::Layout& Mailbox::shared() const {
   return *reinterpret_cast<Layout*>(mapping_.data());
 }
 
-bool Mailbox::Claim(uint64_t ticket) {
-  return shared().next_ticket.compare_exchange_strong(ticket, ticket + 1);
+bool Mailbox::Claim(uint64_t sequence) {
+  return shared().next_sequence.compare_exchange_strong(sequence, sequence + 1);
 }
 
-void Mailbox::MarkFinished(uint64_t ticket, std::chrono::nanoseconds took) {
+void Mailbox::MarkFinished(uint64_t sequence, std::chrono::nanoseconds took) {
   std::atomic<int64_t>& typical = shared().typical_nanoseconds;
   const int64_t before = typical.load(std::memory_order_relaxed);
   const int64_t now = std::max<int64_t>(took.count(), 1);
   typical.store(before == 0 ? now : (before + now) / 2,
                 std::memory_order_relaxed);
-  shared().finished.store(ticket + 1, std::memory_order_release);
+  shared().finished.store(sequence + 1, std::memory_order_release);
 }
 
-bool Mailbox::Post(uint64_t ticket, std::string_view body) {
+bool Mailbox::Post(uint64_t sequence, std::string_view body) {
   Layout& box = shared();
   const uint64_t start = box.posted.load(std::memory_order_relaxed);
-  const uint64_t end = start + sizeof(LetterHeader) + body.size();
+  const uint64_t end = start + sizeof(ResultHeader) + body.size();
   if (end - box.collected.load(std::memory_order_acquire) > kRingBytes) {
     return false;
   }
-  const LetterHeader header{ticket, body.size()};
+  const ResultHeader header{sequence, body.size()};
   box.Write(start, &header, sizeof header);
   box.Write(start + sizeof header, body.data(), body.size());
   box.posted.store(end, std::memory_order_release);
@@ -94,15 +94,15 @@ bool Mailbox::Post(uint64_t ticket, std::string_view body) {
 }
 
 uint64_t Mailbox::Revoke(uint64_t end) {
-  return shared().next_ticket.exchange(end);
+  return shared().next_sequence.exchange(end);
 }
 
-bool Mailbox::IsClaimed(uint64_t ticket) const {
-  return ticket < shared().next_ticket.load();
+bool Mailbox::IsClaimed(uint64_t sequence) const {
+  return sequence < shared().next_sequence.load();
 }
 
-bool Mailbox::IsFinished(uint64_t ticket) const {
-  return ticket < shared().finished.load(std::memory_order_acquire);
+bool Mailbox::IsFinished(uint64_t sequence) const {
+  return sequence < shared().finished.load(std::memory_order_acquire);
 }
 
 std::optional<std::chrono::nanoseconds> Mailbox::TypicalTaskTime() const {
@@ -112,22 +112,22 @@ std::optional<std::chrono::nanoseconds> Mailbox::TypicalTaskTime() const {
   return std::chrono::nanoseconds(typical);
 }
 
-// A worker's bug may have overwritten any of this.
-std::optional<Mailbox::Letter> Mailbox::Collect() {
+// Checks all that it reads, since a worker's bug may have overwritten it.
+std::optional<Mailbox::PostedResult> Mailbox::Collect() {
   Layout& box = shared();
   const uint64_t start = box.collected.load(std::memory_order_relaxed);
   const uint64_t waiting = box.posted.load(std::memory_order_acquire) - start;
-  if (waiting < sizeof(LetterHeader) || waiting > kRingBytes) {
+  if (waiting < sizeof(ResultHeader) || waiting > kRingBytes) {
     return std::nullopt;
   }
-  LetterHeader header{};
+  ResultHeader header{};
   box.Read(start, &header, sizeof header);
   if (header.size > waiting - sizeof header) return std::nullopt;
-  Letter letter{header.ticket, std::string(header.size, '\0')};
-  box.Read(start + sizeof header, letter.body.data(), header.size);
+  PostedResult posted{header.sequence, std::string(header.size, '\0')};
+  box.Read(start + sizeof header, posted.body.data(), header.size);
   box.collected.store(start + sizeof header + header.size,
                       std::memory_order_release);
-  return letter;
+  return posted;
 }
 
 }  // namespace tine::internal

@@ -1,8 +1,8 @@
-// A few shared pages between a pool and one worker. They outlive the worker, so
-// however many tasks were sent to it at once, the pool can tell which it had
-// finished, which it was running, and which it never started.
+// A few pages of memory that a pool shares with one worker. They outlive the
+// worker, so however many tasks were sent to it at once, the pool can tell
+// which it had finished, which it was running, and which it never started.
 //
-// Each task sent to a worker has a ticket, counting from 0.
+// The tasks sent to one worker have sequence numbers, counting from 0.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_MAILBOX_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_MAILBOX_H_
@@ -21,7 +21,7 @@
 
 namespace tine::internal {
 
-// The largest message that shares a packet or a mailbox with others.
+// The largest message that may share a packet or a mailbox with others.
 inline constexpr size_t kLargestTinyMessage = 1 << 10;
 
 inline bool IsTiny(const Message& message) {
@@ -31,32 +31,36 @@ inline bool IsTiny(const Message& message) {
 
 class Mailbox {
  public:
-  struct Letter {
-    uint64_t ticket;
+  struct PostedResult {
+    uint64_t sequence;
     std::string body;
   };
 
   static absl::StatusOr<DescriptorPtr> CreateFile();
   static absl::StatusOr<Mailbox> Open(const Descriptor& file);
 
-  // For the worker.
+  // The worker calls these three.
 
-  // Whether it may run the task, which the pool then cannot take back.
-  bool Claim(uint64_t ticket);
-  void MarkFinished(uint64_t ticket, std::chrono::nanoseconds took);
-  // Leaves a result, if there is room.
-  bool Post(uint64_t ticket, std::string_view body);
+  // Marks the task as started, so that the pool cannot take it back. Returns
+  // false if the pool already has; the worker then skips the task.
+  bool Claim(uint64_t sequence);
+  void MarkFinished(uint64_t sequence, std::chrono::nanoseconds took);
+  // Leaves a result for the pool without a system call. Returns false if there
+  // is no room.
+  bool Post(uint64_t sequence, std::string_view body);
 
-  // For the pool.
+  // The pool calls the rest.
 
-  // Takes back every task before `end` that is unclaimed, and gives the first
-  // ticket of those.
+  // Takes back every task before `end` that the worker has not claimed, and
+  // returns the sequence number of the first of them.
   uint64_t Revoke(uint64_t end);
-  bool IsClaimed(uint64_t ticket) const;
-  bool IsFinished(uint64_t ticket) const;
-  // Of the last few tasks; nothing before the first has finished.
+  bool IsClaimed(uint64_t sequence) const;
+  bool IsFinished(uint64_t sequence) const;
+  // A running average of the last few tasks' times; nothing before the first
+  // has finished.
   std::optional<std::chrono::nanoseconds> TypicalTaskTime() const;
-  std::optional<Letter> Collect();
+  // Takes the oldest posted result, if there is one.
+  std::optional<PostedResult> Collect();
 
  private:
   struct Layout;

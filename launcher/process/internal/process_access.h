@@ -1,3 +1,5 @@
+// Access to a ProcessHandle's private members, for launching and for groups.
+
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PROCESS_ACCESS_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_PROCESS_ACCESS_H_
 
@@ -10,7 +12,6 @@
 
 namespace tine::internal {
 
-// Process handles from the inside, for what is built on them.
 struct ProcessAccess {
   static ProcessHandle Make(std::shared_ptr<Child> child,
                             std::string command = "") {

@@ -27,6 +27,7 @@ class Supervisor {
   Supervisor(int size, absl::Duration grace) : size_(size), grace_(grace) {}
 
   void Add(std::shared_ptr<Child> child) {
+    Reactor::AssertHeld();
     const auto rank = static_cast<int>(ranks_.size());
     child->set_listener({.on_exit = [this, rank] { OnExit(rank); }});
     if (stopping_) child->RequestStop(grace_);
@@ -40,8 +41,9 @@ class Supervisor {
   }
 
   void StopAll(absl::Duration grace) {
+    Reactor::AssertHeld();
     stopping_ = true;
-    patience_.Cancel();
+    wait_for_cause_.Cancel();
     for (const std::shared_ptr<Child>& child : ranks_) {
       child->RequestStop(grace);
     }
@@ -65,6 +67,7 @@ class Supervisor {
 
  private:
   void OnExit(int rank) {
+    Reactor::AssertHeld();
     Child& child = *ranks_[rank];
     const bool returned = child.result().has_value();
     const absl::Status status =
@@ -78,20 +81,20 @@ class Supervisor {
       OnFailure(rank, status);
     }
     if (++ended_ < ranks_.size()) return;
-    patience_.Cancel();
+    wait_for_cause_.Cancel();
     done_flag_.Set(true);
   }
 
   // A rank that lost a peer can end before that peer has, so the true cause is
   // given a moment to show itself.
   void OnFailure(int rank, const absl::Status& status) {
-    const bool is_echo = IsLostPeer(status);
-    if (failed_rank_ && (is_echo || stopping_)) return;
+    const bool lost_a_peer = IsLostPeer(status);
+    if (failed_rank_ && (lost_a_peer || stopping_)) return;
     failed_rank_ = rank;
     failure_ = status;
-    if (is_echo) {
-      patience_.Set(DeadlineAfter(absl::Seconds(1)),
-                    [this] { StopAll(grace_); });
+    if (lost_a_peer) {
+      wait_for_cause_.Set(DeadlineAfter(absl::Seconds(1)),
+                          [this] { StopAll(grace_); });
     } else if (!stopping_) {
       StopAll(grace_);
     }
@@ -106,7 +109,7 @@ class Supervisor {
   bool interrupted_ = false;
   std::optional<int> failed_rank_;
   absl::Status failure_;
-  Reactor::Timer patience_;
+  Reactor::Timer wait_for_cause_;
   ReadyFlag done_flag_;
 };
 

@@ -21,7 +21,8 @@ namespace tine::internal {
 
 class Supervisor;
 
-// Its methods are those of Group, and take the reactor's lock themselves.
+// Its methods are those of Group. Call them without the reactor's lock, which
+// they take themselves.
 class GroupControl {
  public:
   explicit GroupControl(std::shared_ptr<Supervisor> supervisor)

@@ -72,7 +72,7 @@ absl::Status BatchMaker::LoadIndexed(Job& job) {
     TINE_RETURN_IF_ERROR(LoadSample(job, index, request.seeds[row]).status());
     TINE_RETURN_IF_ERROR(AddToBatch(job, index));
   }
-  job.receipt = {.samples = request.indices.size(), .has_batch = true};
+  job.header = {.samples = request.indices.size(), .has_batch = true};
   return absl::OkStatus();
 }
 
@@ -90,14 +90,14 @@ absl::Status BatchMaker::LoadStreamed(Job& job) {
   while (!cursor_.ended && cursor_.next_batch < request.number) {
     TINE_RETURN_IF_ERROR(ReadBatch(job, /*keep=*/false).status());
   }
-  BatchReceipt& receipt = job.receipt;
-  receipt.before = cursor_.fingerprint;
-  TINE_ASSIGN_OR_RETURN(receipt.samples, ReadBatch(job, !request.skip));
-  receipt.after = cursor_.fingerprint;
-  if (request.drop_last && std::cmp_less(receipt.samples, request.rows)) {
-    receipt.samples = 0;
+  ReplyHeader& header = job.header;
+  header.before = cursor_.fingerprint;
+  TINE_ASSIGN_OR_RETURN(header.samples, ReadBatch(job, !request.skip));
+  header.after = cursor_.fingerprint;
+  if (request.drop_last && std::cmp_less(header.samples, request.rows)) {
+    header.samples = 0;
   }
-  receipt.has_batch = receipt.samples > 0 && !request.skip;
+  header.has_batch = header.samples > 0 && !request.skip;
   return absl::OkStatus();
 }
 
@@ -127,9 +127,9 @@ absl::StatusOr<uint64_t> BatchMaker::ReadBatch(Job& job, bool keep) {
 }
 
 void BatchMaker::WriteReply(Job& job, Encoder& out) {
-  out.BeginList(job.receipt.has_batch ? 2 : 1);
-  Encode(out, job.receipt);
-  if (!job.receipt.has_batch) return out.EndList();
+  out.BeginList(job.header.has_batch ? 2 : 1);
+  Encode(out, job.header);
+  if (!job.header.has_batch) return out.EndList();
   if (job.stacker) {
     job.stacker->WriteBatch(out);
     largest_batch_bytes_ = std::max(largest_batch_bytes_, job.stacker->bytes());

@@ -1,4 +1,5 @@
-// Makes batches from a dataset: in a worker, or with none in the caller.
+// Makes batches from a dataset: in a worker or, if the loader has none, in the
+// caller.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_CHILD_BATCH_MAKER_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_CHILD_BATCH_MAKER_H_
@@ -21,26 +22,28 @@
 
 namespace tine::internal {
 
-// Says all that is needed, so that a worker's replacement can answer it too.
+// A request for one batch. It depends on no earlier request, so that a worker's
+// replacement can answer it too.
 struct BatchRequest {
-  // Which call of Epoch it belongs to, from 1.
+  // Which call of Loader::Epoch the batch belongs to, counting from 1.
   uint64_t run = 0;
-  // The batch's place in the epoch, or in its shard of a stream.
+  // The batch's position in the epoch, or in its shard of a stream.
   uint64_t number = 0;
   int64_t epoch = 0;
-  // The size of a full batch; 0 for one sample as it is.
+  // The size of a full batch; 0 asks for one sample, not stacked.
   int64_t rows = 0;
 
-  // For an indexed dataset.
+  // For an indexed dataset: the samples to load, and each one's seed.
   std::vector<uint64_t> indices = {};
   std::vector<uint64_t> seeds = {};
 
-  // For a stream.
+  // For a streaming dataset: the fields of its StreamShard.
   int64_t shard = 0;
   int64_t shards = 0;
   uint64_t seed = 0;
   uint64_t common_seed = 0;
-  // The samples are to be read and counted, but no batch made.
+  // Set for a stream's batches before EpochOptions::first_batch: their samples
+  // are read and counted, but no batch is made.
   bool skip = false;
   bool drop_last = false;
 
@@ -52,34 +55,38 @@ struct BatchRequest {
       &BatchRequest::drop_last);
 };
 
-// A reply is a list of this and then, if `has_batch`, the batch.
-struct BatchReceipt {
+// A worker's reply is a list of this header and then, if `has_batch`, the
+// batch.
+struct ReplyHeader {
   uint64_t samples = 0;
   bool has_batch = false;
-  // Fingerprints of all that a stream had given before and after this batch.
+  // Fingerprints of all the samples that a stream had given before and after
+  // this batch. They show whether a reopened stream repeated itself.
   uint64_t before = 0;
   uint64_t after = 0;
 
   static constexpr auto kTineFields =
-      std::tuple(&BatchReceipt::samples, &BatchReceipt::has_batch,
-                 &BatchReceipt::before, &BatchReceipt::after);
+      std::tuple(&ReplyHeader::samples, &ReplyHeader::has_batch,
+                 &ReplyHeader::before, &ReplyHeader::after);
 };
 
 class BatchMaker {
  public:
-  // Holds on to the last `kept_batches`, so that it goes round the same buffers
-  // from the start, however quickly they come back.
+  // Keeps the last `kept_batches` batches alive, so that the worker cycles
+  // through the same number of buffers from the start, however quickly the
+  // caller returns them.
   BatchMaker(std::unique_ptr<Source> source, int kept_batches);
 
-  // Writes the reply, or fails `out`. Asks `abandoned` before each sample.
+  // Writes the reply to `out`, or fails `out`. Stops early if `abandoned`,
+  // which is called before each sample, returns true.
   void Make(const BatchRequest& request, absl::FunctionRef<bool()> abandoned,
             Encoder& out);
 
-  // The size of the largest batch that it has stacked.
+  // The size of the largest batch stacked so far.
   size_t largest_batch_bytes() const { return largest_batch_bytes_; }
 
  private:
-  // Where the open stream stands.
+  // The position of the open stream.
   struct Cursor {
     uint64_t run = 0;
     uint64_t next_batch = 0;
@@ -92,12 +99,13 @@ class BatchMaker {
     const BatchRequest& request;
     absl::FunctionRef<bool()> abandoned;
     std::optional<Stacker> stacker = std::nullopt;
-    BatchReceipt receipt = {};
+    ReplyHeader header = {};
   };
 
   absl::Status LoadIndexed(Job& job);
   absl::Status LoadStreamed(Job& job);
-  // Reads the stream's next batch, and gives the number of its samples.
+  // Reads the stream's next batch, and returns how many samples it had. They
+  // are dropped unless `keep` is set.
   absl::StatusOr<uint64_t> ReadBatch(Job& job, bool keep);
   absl::StatusOr<bool> LoadSample(Job& job, uint64_t index, uint64_t seed);
   absl::Status AddToBatch(Job& job, uint64_t index);

@@ -1,4 +1,5 @@
-// Passes a batch on from its message, pinning and measuring its tensors.
+// A Decoder that wraps the one of a worker's reply. It adds up the sizes of the
+// batch's tensors as they are read, and pins them if the loader asks for that.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_PARENT_BATCH_DECODER_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_PARENT_BATCH_DECODER_H_

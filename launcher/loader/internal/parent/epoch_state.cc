@@ -14,7 +14,7 @@ EpochState::EpochState(Plan plan, std::shared_ptr<Workers> workers)
     : plan_(std::move(plan)),
       workers_(std::move(workers)),
       shards_(std::max(plan_.options.workers, 1)) {
-  if (plan_.sampler) ordered_ = taken_ = plan_.first_batch;
+  if (plan_.sampler) requested_ = taken_ = plan_.first_batch;
   FillWindow();
 }
 
@@ -28,38 +28,39 @@ void EpochState::End() {
 
 // The workers take turns. That bounds the buffers of each, which handing a
 // batch to whichever is idle would not.
-std::optional<BatchOrder> EpochState::NextOrder() {
+std::optional<PendingBatch> EpochState::NextRequest() {
   const LoaderOptions& options = plan_.options;
-  BatchOrder order{.request = {.run = plan_.run,
-                               .number = ordered_,
-                               .epoch = plan_.epoch,
-                               .rows = options.batch_size}};
-  BatchRequest& request = order.request;
+  PendingBatch pending{.request = {.run = plan_.run,
+                                   .number = requested_,
+                                   .epoch = plan_.epoch,
+                                   .rows = options.batch_size}};
+  BatchRequest& request = pending.request;
   if (plan_.sampler) {
-    if (ordered_ >= plan_.sampler->batches()) return std::nullopt;
-    order.worker = static_cast<int>(ordered_ % shards_.size());
+    if (requested_ >= plan_.sampler->batches()) return std::nullopt;
+    pending.worker = static_cast<int>(requested_ % shards_.size());
     request.rows = static_cast<int64_t>(
         std::min<size_t>(request.rows, plan_.sampler->samples()));
-    for (const Sampler::Draw& draw : plan_.sampler->Batch(ordered_)) {
+    for (const Sampler::Draw& draw : plan_.sampler->Batch(requested_)) {
       request.indices.push_back(draw.index);
       request.seeds.push_back(draw.seed);
     }
   } else {
     if (std::ranges::all_of(shards_, &Shard::ended)) return std::nullopt;
     while (shards_[turn_ % shards_.size()].ended) ++turn_;
-    order.worker = static_cast<int>(turn_++ % shards_.size());
-    const StreamShard shard = ShardOf(options, plan_.epoch, order.worker);
-    request.number = shards_[order.worker].ordered++;
+    pending.worker = static_cast<int>(turn_++ % shards_.size());
+    const StreamShard shard = ShardOf(options, plan_.epoch, pending.worker);
+    request.number = shards_[pending.worker].requested++;
     request.shard = shard.index;
     request.shards = shard.count;
     request.seed = shard.seed;
     request.common_seed = shard.common_seed;
     request.drop_last = options.drop_last;
-    // Earlier orders may come back empty, so its number is this at most.
+    // Earlier requests may come back empty, so the left side is an upper bound
+    // on this batch's number.
     request.skip = taken_ + window_.size() < plan_.first_batch;
   }
-  ++ordered_;
-  return order;
+  ++requested_;
+  return pending;
 }
 
 void EpochState::FillWindow() {
@@ -67,19 +68,19 @@ void EpochState::FillWindow() {
   const size_t most =
       plan_.options.workers == 0 ? 1 : at_work * plan_.options.prefetch;
   while (window_.size() < most) {
-    std::optional<BatchOrder> order = NextOrder();
-    if (!order) return;
-    workers_->Submit(*order);
-    window_.push_back(*std::move(order));
+    std::optional<PendingBatch> pending = NextRequest();
+    if (!pending) return;
+    workers_->Submit(*pending);
+    window_.push_back(*std::move(pending));
   }
 }
 
-absl::Status EpochState::Collect(BatchOrder order, ValueReader read,
-                                 BatchReceipt& receipt) {
-  return workers_->Collect(std::move(order), [&](Decoder& in) {
+absl::Status EpochState::Collect(PendingBatch pending, ValueReader read,
+                                 ReplyHeader& header) {
+  return workers_->Collect(std::move(pending), [&](Decoder& in) {
     in.BeginList();
-    receipt = Decode<BatchReceipt>(in).value_or(BatchReceipt());
-    if (receipt.has_batch) {
+    header = Decode<ReplyHeader>(in).value_or(ReplyHeader());
+    if (header.has_batch) {
       BatchDecoder batch(in, plan_.options.pin_memory);
       read(batch);
       in.Fail(batch.status());
@@ -100,10 +101,10 @@ std::optional<absl::Status> EpochState::Next(ValueReader read) {
 
 std::optional<absl::Status> EpochState::NextIndexed(ValueReader read) {
   if (window_.empty()) return std::nullopt;
-  BatchOrder order = std::move(window_.front());
+  PendingBatch pending = std::move(window_.front());
   window_.pop_front();
-  BatchReceipt receipt;
-  const absl::Status status = Collect(std::move(order), read, receipt);
+  ReplyHeader header;
+  const absl::Status status = Collect(std::move(pending), read, header);
   const size_t number = taken_++;
   if (!status.ok() && workers_->broken()) {
     End();
@@ -118,14 +119,14 @@ std::optional<absl::Status> EpochState::NextIndexed(ValueReader read) {
 
 std::optional<absl::Status> EpochState::NextStreamed(ValueReader read) {
   while (!window_.empty()) {
-    BatchOrder order = std::move(window_.front());
+    PendingBatch pending = std::move(window_.front());
     window_.pop_front();
-    const int worker = order.worker;
-    const int64_t shard_index = order.request.shard;
+    const int worker = pending.worker;
+    const int64_t shard_index = pending.request.shard;
     Shard& shard = shards_[worker];
-    BatchReceipt receipt;
-    absl::Status status = Collect(std::move(order), read, receipt);
-    if (status.ok() && receipt.before != shard.fingerprint) {
+    ReplyHeader header;
+    absl::Status status = Collect(std::move(pending), read, header);
+    if (status.ok() && header.before != shard.fingerprint) {
       status = absl::DataLossError(
           "The stream was opened again, to replace a worker or since another "
           "epoch is under way, and gave other samples. Make it depend only on "
@@ -137,14 +138,14 @@ std::optional<absl::Status> EpochState::NextStreamed(ValueReader read) {
           status, absl::StrCat("Epoch ", plan_.epoch, " ends early, at batch ",
                                taken_, ", in shard ", shard_index));
     }
-    shard.fingerprint = receipt.after;
-    if (receipt.samples < SamplesPerBatch(plan_.options)) {
+    shard.fingerprint = header.after;
+    if (header.samples < SamplesPerBatch(plan_.options)) {
       shard.ended = true;
-      std::erase_if(window_, [&](const BatchOrder& later) {
+      std::erase_if(window_, [&](const PendingBatch& later) {
         return later.worker == worker;
       });
     }
-    const bool wanted = receipt.samples > 0 && taken_++ >= plan_.first_batch;
+    const bool wanted = header.samples > 0 && taken_++ >= plan_.first_batch;
     FillWindow();
     if (wanted) return status;
   }

@@ -26,33 +26,34 @@ class EpochState {
     uint64_t run = 0;
     int64_t epoch = 0;
     size_t first_batch = 0;
-    // Nothing for a stream.
+    // Absent for a streaming dataset.
     std::optional<Sampler> sampler = std::nullopt;
   };
 
   EpochState(Plan plan, std::shared_ptr<Workers> workers);
-  // An epoch that gives only this error.
+  // An epoch that gives `refusal` and then ends.
   explicit EpochState(absl::Status refusal);
   EpochState(const EpochState&) = delete;
   EpochState& operator=(const EpochState&) = delete;
   ~EpochState() { End(); }
 
-  // Blocks, and says how the next batch went; nothing at the end. `read` may be
-  // called more than once, and the last call counts.
+  // Waits for the next batch, decodes it with `read`, and returns its status;
+  // nothing at the end of the epoch. `read` may be called more than once, and
+  // the last call counts.
   std::optional<absl::Status> Next(ValueReader read);
 
  private:
   // What is known of one worker's part of a stream.
   struct Shard {
-    uint64_t ordered = 0;
+    uint64_t requested = 0;
     uint64_t fingerprint = 0;
     bool ended = false;
   };
 
-  std::optional<BatchOrder> NextOrder();
+  std::optional<PendingBatch> NextRequest();
   void FillWindow();
-  absl::Status Collect(BatchOrder order, ValueReader read,
-                       BatchReceipt& receipt);
+  absl::Status Collect(PendingBatch pending, ValueReader read,
+                       ReplyHeader& header);
   std::optional<absl::Status> NextIndexed(ValueReader read);
   std::optional<absl::Status> NextStreamed(ValueReader read);
   void End();
@@ -61,9 +62,10 @@ class EpochState {
   // Null once the epoch has ended.
   std::shared_ptr<Workers> workers_;
   std::optional<absl::Status> refusal_;
-  std::deque<BatchOrder> window_;
-  // The numbers of the next batch to order, and to take.
-  size_t ordered_ = 0;
+  // The batches that have been requested and not yet taken, in order.
+  std::deque<PendingBatch> window_;
+  // The numbers of the next batch to request, and of the next to take.
+  size_t requested_ = 0;
   size_t taken_ = 0;
   std::vector<Shard> shards_;
   size_t turn_ = 0;

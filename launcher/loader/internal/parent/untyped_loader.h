@@ -1,4 +1,5 @@
-// What Loader<Batch> and Batches<Batch> do, whatever their Batch.
+// The parts of Loader<Batch> and Batches<Batch> that do not depend on Batch,
+// and so are compiled once.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_PARENT_UNTYPED_LOADER_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_PARENT_UNTYPED_LOADER_H_
@@ -30,7 +31,8 @@ class EpochCursor {
   explicit EpochCursor(std::shared_ptr<EpochState> state)
       : state_(std::move(state)) {}
 
-  // Waits for the next batch and says how it went; nothing at the end.
+  // Waits for the next batch, decodes it with `read`, and returns its status;
+  // nothing at the end of the epoch.
   std::optional<absl::Status> Next(ValueReader read);
 
  private:

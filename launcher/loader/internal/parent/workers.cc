@@ -41,15 +41,15 @@ class PoolWorkers final : public Workers {
         options_(options) {}
   ~PoolWorkers() override { ChangeImportAllowance(allowance_, 0); }
 
-  void Submit(BatchOrder& order) override {
-    order.future =
-        pool_.SubmitCall({.worker = order.worker},
+  void Submit(PendingBatch& pending) override {
+    pending.future =
+        pool_.SubmitCall({.worker = pending.worker},
                          {&MakeBatch, reinterpret_cast<uintptr_t>(&MakeBatch),
-                          [&](Encoder& out) { Encode(out, order.request); }});
+                          [&](Encoder& out) { Encode(out, pending.request); }});
   }
 
-  absl::Status Collect(BatchOrder order, ValueReader read) override {
-    return UntypedFuture(std::move(order.future).value())
+  absl::Status Collect(PendingBatch pending, ValueReader read) override {
+    return UntypedFuture(std::move(pending.future).value())
         .Finish(absl::InfiniteDuration(), &read);
   }
 
@@ -87,11 +87,11 @@ class Caller final : public Workers {
   explicit Caller(std::unique_ptr<Source> source)
       : maker_(std::move(source), /*kept_batches=*/0) {}
 
-  absl::Status Collect(BatchOrder order, ValueReader read) override {
+  absl::Status Collect(PendingBatch pending, ValueReader read) override {
     TINE_ASSIGN_OR_RETURN(
         const Message reply,
         EncodeMessage(Destination::kThisProcess, [&](Encoder& out) {
-          maker_.Make(order.request, [] { return false; }, out);
+          maker_.Make(pending.request, [] { return false; }, out);
         }));
     return DecodeMessage(reply, read);
   }

@@ -1,4 +1,5 @@
-// Who makes a loader's batches: a pool, or with no workers the caller.
+// Whatever makes a loader's batches: a pool or, if the loader has no workers,
+// the caller's own thread.
 
 #ifndef TINE_LAUNCHER_LOADER_INTERNAL_PARENT_WORKERS_H_
 #define TINE_LAUNCHER_LOADER_INTERNAL_PARENT_WORKERS_H_
@@ -22,8 +23,8 @@
 
 namespace tine::internal {
 
-// A batch that has been asked for.
-struct BatchOrder {
+// A batch that has been requested and not yet collected.
+struct PendingBatch {
   int worker = 0;
   BatchRequest request = {};
   std::optional<FutureHandle> future = std::nullopt;
@@ -31,7 +32,7 @@ struct BatchOrder {
 
 class Workers {
  public:
-  // Blocks until each has its copy of the dataset.
+  // Starts a pool, and blocks until each worker has its copy of the dataset.
   static absl::StatusOr<std::shared_ptr<Workers>> Start(
       const Context& context, const LoaderOptions& options,
       const Source& source);
@@ -39,13 +40,15 @@ class Workers {
 
   virtual ~Workers() = default;
 
-  // Does not block.
-  virtual void Submit(BatchOrder& /*order*/) {}
-  // Blocks, and decodes the reply that BatchMaker wrote.
-  virtual absl::Status Collect(BatchOrder order, ValueReader read) = 0;
-  // Has that run's batches given up at their next sample. Kills nobody.
+  // Sends the request to its worker. Does not block.
+  virtual void Submit(PendingBatch& /*pending*/) {}
+  // Waits for the reply that BatchMaker wrote, and decodes it with `read`.
+  virtual absl::Status Collect(PendingBatch pending, ValueReader read) = 0;
+  // Has the workers drop that run's batches at their next sample. No worker is
+  // killed.
   virtual void Abandon(uint64_t /*run*/) {}
-  // Says that a batch of this size has come.
+  // Lets this process keep enough of the workers' buffers mapped for batches of
+  // this size.
   virtual void KeepBuffersFor(size_t /*batch_bytes*/) {}
 
   // Whether a worker has died and cannot be replaced.

@@ -30,8 +30,8 @@ class TaskLoop {
   absl::Status Run() {
     while (true) {
       if (!parent_.has_frames() &&
-          std::exchange(has_unannounced_mail_, false)) {
-        TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kMail, 0));
+          std::exchange(has_unannounced_results_, false)) {
+        TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kResultsPosted, 0));
       }
       Frame frame = parent_.Receive();
       if (frame.type == FrameType::kNoMoreTasks) return absl::OkStatus();
@@ -45,35 +45,40 @@ class TaskLoop {
   }
 
  private:
-  void RunTask(uint64_t ticket, absl::StatusOr<Message> call) {
+  void RunTask(uint64_t sequence, absl::StatusOr<Message> call) {
     const Deadline start = Clock::now();
     const absl::StatusOr<Message> result =
         call.ok() ? RunCall(*std::move(call), state_) : call.status();
-    // A task that forked has returned twice, and the mailbox is not the copy's.
+    // If the task called fork, its child returns here too, and must not touch
+    // the mailbox.
     if (parent_.fd() < 0) ExitChild(0);
     const absl::Status gpu = FinishGpuWork();
     FlushStandardStreams();
-    if (!gpu.ok()) LeaveSpoiled(ticket, result.ok() ? gpu : result.status());
+    if (!gpu.ok())
+      ExitAfterGpuError(sequence, result.ok() ? gpu : result.status());
 
     // Large results must not pile up, so their tasks count as slow.
     const bool large = result.ok() && !IsTiny(*result);
-    mailbox_.MarkFinished(ticket, Clock::now() - start +
-                                      std::chrono::milliseconds(large ? 1 : 0));
+    mailbox_.MarkFinished(
+        sequence,
+        Clock::now() - start + std::chrono::milliseconds(large ? 1 : 0));
 
     // The last result of a packet goes by the socket, which wakes the parent.
-    has_unannounced_mail_ = parent_.has_frames() && result.ok() && !large &&
-                            mailbox_.Post(ticket, result->body);
-    if (has_unannounced_mail_) return;
-    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, ticket,
+    has_unannounced_results_ = parent_.has_frames() && result.ok() && !large &&
+                               mailbox_.Post(sequence, result->body);
+    if (has_unannounced_results_) return;
+    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, sequence,
                         result);
   }
 
-  // Every later CUDA call here would fail. The pool hears of it first, so that
-  // it sends nothing more.
-  [[noreturn]] void LeaveSpoiled(uint64_t ticket, const absl::Status& error) {
-    mailbox_.MarkFinished(ticket, {});
-    parent_.Send(FrameType::kSpoiled, 0).IgnoreError();
-    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, ticket,
+  // After a CUDA error, every later CUDA call in this process would fail. The
+  // pool is told before it gets the task's error, so that it sends no more
+  // tasks.
+  [[noreturn]] void ExitAfterGpuError(uint64_t sequence,
+                                      const absl::Status& error) {
+    mailbox_.MarkFinished(sequence, {});
+    parent_.Send(FrameType::kGpuFailed, 0).IgnoreError();
+    parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, sequence,
                         error);
     ExitChild(1);
   }
@@ -81,7 +86,7 @@ class TaskLoop {
   ParentLink& parent_ = ParentLink::Get();
   Mailbox& mailbox_;
   std::shared_ptr<void>& state_;
-  bool has_unannounced_mail_ = false;
+  bool has_unannounced_results_ = false;
 };
 
 }  // namespace

@@ -1,4 +1,13 @@
-// What a pool's worker process runs.
+// What a pool's worker process runs. Its frames, beyond those of any child:
+//
+// The pool sends kCall with the setup function, if there is one; a kTask for
+// each task, whose id is its sequence number; and kNoMoreTasks.
+//
+// The worker sends kReady after its setup; kTaskResult or kTaskError for each
+// task, unless it posts the result in the mailbox; kResultsPosted if no other
+// frame will follow posted results; kTaskStarted for a task that holds
+// descriptors, so that the pool closes its copies; and kGpuFailed before it
+// exits because of a CUDA error.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_CHILD_WORKER_MAIN_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_CHILD_WORKER_MAIN_H_
@@ -10,8 +19,8 @@
 
 namespace tine::internal {
 
-// With `has_setup`, first runs the call that arrives, and keeps its result as
-// the state. Then runs tasks until it is told that there are no more.
+// With `has_setup`, first runs the setup call and keeps its result as the
+// worker's state. Then runs tasks until kNoMoreTasks.
 absl::Status ServeTasks(int index, std::optional<int> gpu,
                         DescriptorPtr mailbox_file, bool has_setup);
 

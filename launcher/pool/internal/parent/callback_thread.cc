@@ -46,7 +46,7 @@ void Run(Job job, const HeldResult::Shared& result) {
   Jobs& jobs = PerProcess<Jobs>();
   while (true) {
     Reactor::Lock lock = Reactor::Acquire();
-    jobs.arrived.wait(lock, [&] { return !jobs.waiting.empty(); });
+    jobs.arrived.wait(lock.native(), [&] { return !jobs.waiting.empty(); });
     Job job = std::move(jobs.waiting.front());
     jobs.waiting.pop_front();
     const HeldResult::Shared result = job.task->result.Take();
@@ -58,6 +58,7 @@ void Run(Job job, const HeldResult::Shared& result) {
 }  // namespace
 
 absl::Status StartCallbackThread() {
+  Reactor::AssertHeld();
   Jobs& jobs = PerProcess<Jobs>();
   if (jobs.thread_started) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(StartServiceThread("tine-callbacks", &RunCallbacks));
@@ -67,6 +68,7 @@ absl::Status StartCallbackThread() {
 
 void ScheduleCallback(TaskPtr task, TaskCallback callback,
                       absl::AnyInvocable<void()> after) {
+  Reactor::AssertHeld();
   Jobs& jobs = PerProcess<Jobs>();
   jobs.waiting.push_back(
       {std::move(task), std::move(callback), std::move(after)});

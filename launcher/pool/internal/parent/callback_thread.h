@@ -1,3 +1,7 @@
+// The thread "tine-callbacks", which runs futures' callbacks without the
+// reactor's lock. It is a thread of its own so that a callback that blocks
+// holds up no timeout or result.
+
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_CALLBACK_THREAD_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_CALLBACK_THREAD_H_
 
@@ -7,16 +11,16 @@
 
 namespace tine::internal {
 
-// Callbacks have a thread of their own, so that one that blocks holds up no
-// timeout or result. Both of these need the reactor's lock.
+// Starts the thread, if it is not running. Needs the reactor's lock.
 absl::Status StartCallbackThread();
 
-// Has that thread, which must be running, call `callback` with the result of a
-// task that is done, and then `after` under the lock.
+// Has the thread, which must be running, call `callback` with the result of a
+// task that is done, and then call `after` under the reactor's lock. Needs that
+// lock.
 void ScheduleCallback(TaskPtr task, TaskCallback callback,
                       absl::AnyInvocable<void()> after);
 
-// Whether the caller is such a callback.
+// Whether the calling thread is inside a future's callback.
 bool InTaskCallback();
 
 }  // namespace tine::internal

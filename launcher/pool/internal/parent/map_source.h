@@ -18,11 +18,12 @@ class MapSource {
  public:
   virtual ~MapSource() = default;
 
-  // Gives `use` the call for the next item, or returns false at the end.
+  // Calls `use` with the call for the next item, or returns false at the end of
+  // the range.
   virtual bool Next(absl::FunctionRef<void(const Call&)> use) = 0;
 };
 
-// Range is a reference if the caller keeps the range.
+// `Range` is a reference type if the caller keeps the range alive.
 template <typename State, typename Function, typename Range, typename... Extras>
 class RangeSource final : public MapSource {
  public:

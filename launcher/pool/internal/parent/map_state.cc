@@ -10,7 +10,7 @@ constexpr size_t kItemsPerWorker = 4;
 constexpr size_t kBatchesPerWorker = 8;
 
 // A slow source must not hold back the items, or the results, that are there.
-constexpr std::chrono::microseconds kLongestGathering(200);
+constexpr std::chrono::microseconds kLongestRefill(200);
 
 }  // namespace
 
@@ -58,13 +58,13 @@ std::optional<size_t> MapState::Advance() {
   return current_->map_index;
 }
 
-// The task is done, and no one else reads its result.
+// Needs no lock, since the task is done and no one else reads its result.
 HeldResult::Shared MapState::TakeCurrent() {
   return std::exchange(current_, nullptr)->result.Take();
 }
 
 void MapState::Refill() {
-  const Deadline enough = Clock::now() + kLongestGathering;
+  const Deadline enough = Clock::now() + kLongestRefill;
   while (source_ && in_flight() < tiny_bound_) {
     if (!source_->Next([&](const Call& call) {
           unsent_.push_back(Task::Make(call, options_.task, pool_->options()));

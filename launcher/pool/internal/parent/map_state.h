@@ -1,5 +1,6 @@
-// A map in progress: takes items from its source to keep the pool busy, within
-// its bound, and hands out the results. Use it without the reactor's lock.
+// A map in progress. It takes items from its source to keep the pool busy, up
+// to a bound, and hands out the results. Call it without the reactor's lock,
+// which it takes itself.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_STATE_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_STATE_H_
@@ -25,8 +26,10 @@ class MapState {
   MapState& operator=(const MapState&) = delete;
   ~MapState();
 
-  // As in MapCursor.
+  // Waits for the next result, and returns its item's index; nothing at the
+  // end.
   std::optional<size_t> Advance();
+  // Gives the result that Advance waited for.
   HeldResult::Shared TakeCurrent();
 
  private:
@@ -39,21 +42,26 @@ class MapState {
   std::shared_ptr<PoolCore> pool_;
   MapOptions options_;
   std::unique_ptr<MapSource> source_;  // Null once it has no more to give.
+  // How many items were taken from the source, and how many results were given
+  // to the caller.
   size_t taken_ = 0;
   size_t given_ = 0;
 
-  // The bound on items in flight, and the higher one for tiny tasks.
+  // The most items in flight, and the higher bound that applies while tasks are
+  // tiny.
   size_t bound_ = 0;
   size_t tiny_bound_ = 0;
 
-  // A task goes through these in turn, and by one of the middle two.
+  // A task goes from `unsent_` to `in_order_` or, in an unordered map, to
+  // `in_any_order_`; then, once done, to `ready_`, and last to `current_`.
   std::vector<TaskPtr> unsent_;
   std::deque<TaskPtr> in_order_;
   std::unordered_set<TaskPtr> in_any_order_;
   std::deque<TaskPtr> ready_;
   TaskPtr current_;
 
-  // Null for an ordered map.
+  // Where an unordered map's tasks report that they are done. Null for an
+  // ordered map.
   std::shared_ptr<FinishedList> finished_;
 };
 

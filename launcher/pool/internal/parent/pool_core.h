@@ -1,5 +1,7 @@
-// A pool: a queue of tasks, and a place for each worker that it keeps filled.
-// Use it under the reactor's lock, which only its destructor does not need.
+// The state behind a PoolHandle: a queue of tasks, and a slot for each worker,
+// which the pool fills again when that worker exits. Every method needs the
+// reactor's lock, except where it says otherwise. The destructor must not have
+// it.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_POOL_CORE_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_POOL_CORE_H_
@@ -29,66 +31,75 @@ namespace tine::internal {
 class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                        private Worker::Owner {
  public:
-  // What workers are made from. Destroy it without the lock.
-  struct Recipe {
-    LaunchPlan plan = {};
+  // What every worker is started from. Destroy it without the reactor's lock,
+  // since releasing `server` takes that.
+  struct WorkerPlan {
+    LaunchPlan launch = {};
     std::optional<Message> setup = std::nullopt;
     std::shared_ptr<ForkServerLease> server = nullptr;
   };
 
-  PoolCore(PoolOptions options, Recipe recipe);
+  PoolCore(PoolOptions options, WorkerPlan worker_plan);
 
-  // Needs no lock.
+  // Does not need the lock.
   const PoolOptions& options() const { return options_; }
 
-  // OK, or why a task from this thread would be refused.
+  // OK if the pool takes tasks from the calling thread; otherwise the reason
+  // why not. A closing pool still takes them from a future's callback.
   absl::Status CheckOpen() const;
   bool full() const {
     return options_.max_queued != 0 && queue_.size() >= options_.max_queued;
   }
 
-  // Queues the tasks, however full it is. One that is refused gets the error
-  // and no id; those that are done already are only reported.
+  // Queues the tasks, even if the queue is full. A task that is refused is done
+  // at once, with the error and no id.
   void Submit(absl::Span<const TaskPtr> tasks);
-  // Only for a task of this pool that is not done.
+  // Cancels a task of this pool that is not done.
   void Cancel(const TaskPtr& task);
-  // For one that is.
+  // Schedules a callback for a task that is done. Closing the pool waits for
+  // it.
   void ScheduleCallback(TaskPtr task, TaskCallback callback);
 
-  // Returns the error if a worker cannot even be asked for.
+  // Returns an error if a new worker's launch fails at once.
   absl::Status Resize(int size);
   void RequestClose();
   void RequestStop(absl::Duration grace);
 
-  // Whether no worker is still in its setup.
-  bool settled() const;
-  // Whether a close or a stop is complete.
+  // Whether every worker has finished its setup or has been given up.
+  bool all_started() const;
+  // Whether a close or a stop is complete: the workers have exited, and the
+  // callbacks have run.
   bool ended() const;
-  // Only then.
-  Recipe TakeRecipe() { return std::exchange(recipe_, {}); }
-  // Why the first worker that was given up could not start.
+  // Hands over the plan, for the caller to destroy without the lock. Call it
+  // only once ended() is true.
+  WorkerPlan TakeWorkerPlan() { return std::exchange(worker_plan_, {}); }
+  // The error of the first slot that was given up, or OK.
   const absl::Status& start_failure() const { return start_failure_; }
 
   int size() const { return size_; }
   // About how many tasks one worker is sent at a time.
   size_t batch_size() const { return batch_size_; }
-  // Waits for one of its tasks, without sleeping at first if that is quicker.
+  // Waits until `task` is done, or returns false at `deadline`. It may poll
+  // briefly before it sleeps.
   bool Await(Reactor::Lock& lock, const Task& task, Deadline deadline);
   PoolCounters counters() const;
   std::vector<pid_t> worker_pids() const;
   const std::shared_ptr<FinishedList>& finished() const { return finished_; }
 
  private:
-  // Starts that went wrong since a worker in one place was last ready.
-  struct Setbacks {
+  // Counts the starts that went wrong since a slot's worker was last ready: its
+  // setup failed or crashed; it was killed from outside; or the system had no
+  // room for a process.
+  struct FailedStarts {
     int failed = 0;
     int killed = 0;
     int refused = 0;
   };
 
-  struct Place {
+  struct Slot {
     std::unique_ptr<Worker> worker;
-    Setbacks setbacks;
+    FailedStarts failed_starts;
+    // Not OK once the pool has stopped trying to start a worker here.
     absl::Status given_up;
     Reactor::Timer retry;
   };
@@ -103,29 +114,33 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
 
   absl::Status CheckWorker(const Task& task) const;
   void Dispatch();
-  void Feed(Worker& worker);
-  absl::Status Fill(int index);
-  void CountFailedStart(int index, absl::Status cause, int Setbacks::* kind);
-  void FillLater(int index, const absl::Status& cause);
+  void AssignTasks(Worker& worker);
+  absl::Status StartWorker(int index);
+  void CountFailedStart(int index, absl::Status cause,
+                        int FailedStarts::* kind);
+  void StartWorkerLater(int index, const absl::Status& cause);
   void FailQueued(const std::vector<TaskPtr>& tasks, const absl::Status& cause);
   void FailIfNoWorkerIsLeft();
   void EndIfClosed();
 
   const PoolOptions options_;
-  Recipe recipe_;
+  WorkerPlan worker_plan_;
   Phase phase_ = Phase::kOpen;
 
-  // Those past `size_` are empty, or soon will be.
-  std::deque<Place> places_;
+  // By worker index. After the pool shrinks, those from `size_` on are empty,
+  // or soon will be.
+  std::deque<Slot> slots_;
   int size_ = 0;
   int processes_ = 0;
+  // The indices of the workers that are ready and have no task.
   std::set<int> idle_;
   size_t batch_size_ = 1;
   const size_t cpus_;
-  // How many waits are to sleep at once, after a spin that was in vain. Each
-  // miss doubles the next such rest, and each hit takes one off.
-  int sleepy_waits_ = 0;
-  int next_rest_ = 0;
+  // After a spin in Await that found no result, this many waits sleep at once.
+  // `spin_backoff_` is the number to use after the next such miss: each miss
+  // doubles it, and each hit takes one off.
+  int waits_without_spin_ = 0;
+  int spin_backoff_ = 0;
   absl::Status start_failure_;
   absl::Status failure_;
 

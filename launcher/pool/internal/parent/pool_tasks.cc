@@ -13,6 +13,7 @@
 namespace tine::internal {
 
 absl::Status PoolCore::CheckOpen() const {
+  Reactor::AssertHeld();
   TINE_RETURN_IF_ERROR(failure_);
   if (phase_ == Phase::kOpen ||
       (phase_ == Phase::kClosing && InTaskCallback())) {
@@ -25,13 +26,14 @@ absl::Status PoolCore::CheckOpen() const {
 absl::Status PoolCore::CheckWorker(const Task& task) const {
   if (!task.worker) return absl::OkStatus();
   if (*task.worker >= 0 && *task.worker < size_) {
-    return places_[*task.worker].given_up;
+    return slots_[*task.worker].given_up;
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "A task asks for worker ", *task.worker, " of a pool of ", size_));
 }
 
 void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
+  Reactor::AssertHeld();
   const absl::Status open = CheckOpen();
   for (const TaskPtr& task : tasks) {
     task->pool = weak_from_this();
@@ -47,7 +49,7 @@ void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
     ++unfinished_;
     queue_.PushBack(task);
     if (task->worker && idle_.contains(*task->worker)) {
-      Feed(*places_[*task->worker].worker);
+      AssignTasks(*slots_[*task->worker].worker);
     }
   }
   Dispatch();
@@ -55,11 +57,11 @@ void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
 
 void PoolCore::Dispatch() {
   while (!idle_.empty() && queue_.Peek(std::nullopt) != nullptr) {
-    Feed(*places_[*idle_.begin()].worker);
+    AssignTasks(*slots_[*idle_.begin()].worker);
   }
 }
 
-void PoolCore::Feed(Worker& worker) {
+void PoolCore::AssignTasks(Worker& worker) {
   const int index = worker.index();
   const int64_t most = options_.max_tasks_per_worker;
   const auto allowance = [&]() -> size_t {
@@ -69,23 +71,25 @@ void PoolCore::Feed(Worker& worker) {
   idle_.erase(index);
   while (const size_t room = std::min(worker.Room(), allowance())) {
     std::vector<TaskPtr> batch;
-    const TaskQueue::Line line =
-        queue_.Peek(index) != nullptr ? TaskQueue::Line(index) : std::nullopt;
-    const Task* first = queue_.Peek(line);
+    const TaskQueue::QueueId queue = queue_.Peek(index) != nullptr
+                                         ? TaskQueue::QueueId(index)
+                                         : std::nullopt;
+    const Task* first = queue_.Peek(queue);
     if (first == nullptr) break;
     if (!worker.idle() && (!first->can_batch() || !idle_.empty())) break;
-    // No more than its share, so that the last tasks of a run are spread out.
+    // A worker gets no more than its share of the queue, so that the last tasks
+    // of a run are spread out.
     const size_t count =
         first->can_batch() ? std::min(room, queue_.size() / size_) : 1;
     do {
-      batch.push_back(queue_.Pop(line));
-      first = queue_.Peek(line);
+      batch.push_back(queue_.Pop(queue));
+      first = queue_.Peek(queue);
     } while (batch.size() < count && first != nullptr && first->can_batch());
     worker.Assign(std::move(batch));
   }
-  if (!worker.idle() || worker.leaving()) return;
+  if (!worker.idle() || worker.exiting()) return;
   if (allowance() == 0) {
-    worker.Dismiss(options_.task_timeout);
+    worker.RequestExit(options_.task_timeout);
   } else if (worker.ready()) {
     idle_.insert(index);
   }
@@ -93,17 +97,19 @@ void PoolCore::Feed(Worker& worker) {
 
 void PoolCore::OnProgress(Worker& worker) {
   if (worker.ready()) {
-    places_[worker.index()].setbacks = {};
+    slots_[worker.index()].failed_starts = {};
     batch_size_ = worker.BatchSize();
   }
-  // Others first: if this one has stalled, what it gave back is for them.
+  // Other workers are served first: if this one has stalled, the tasks that
+  // were taken back from it are for them.
   idle_.erase(worker.index());
   Dispatch();
-  Feed(worker);
+  AssignTasks(worker);
   EndIfClosed();
 }
 
 void PoolCore::OnResult(const TaskPtr& task, absl::StatusOr<Message> result) {
+  Reactor::AssertHeld();
   if (result.ok()) {
     ++totals_.succeeded;
   } else {
@@ -134,13 +140,14 @@ void PoolCore::OnNotStarted(TaskPtr task) {
 }
 
 void PoolCore::Cancel(const TaskPtr& task) {
+  Reactor::AssertHeld();
   Worker* worker =
-      task->assigned_to ? places_[*task->assigned_to].worker.get() : nullptr;
+      task->assigned_to ? slots_[*task->assigned_to].worker.get() : nullptr;
   OnResult(task, FailureStatus({.kind = Failure::Kind::kCancelled,
                                 .pid = worker ? worker->pid() : 0},
                                "Cancelled " + task->Describe()));
   if (worker == nullptr) {
-    queue_.CountOut();
+    queue_.ForgetDoneTask();
   } else {
     worker->Interrupt(*task);
     OnProgress(*worker);
@@ -151,12 +158,13 @@ void PoolCore::Cancel(const TaskPtr& task) {
 void PoolCore::FailQueued(const std::vector<TaskPtr>& tasks,
                           const absl::Status& cause) {
   for (const TaskPtr& task : tasks) {
-    queue_.CountOut();
+    queue_.ForgetDoneTask();
     OnResult(task, cause);
   }
 }
 
 void PoolCore::ScheduleCallback(TaskPtr task, TaskCallback callback) {
+  Reactor::AssertHeld();
   ++pending_callbacks_;
   internal::ScheduleCallback(std::move(task), std::move(callback),
                              [self = shared_from_this()] {
@@ -165,30 +173,34 @@ void PoolCore::ScheduleCallback(TaskPtr task, TaskCallback callback) {
                              });
 }
 
-// To be woken costs more than a tiny task does.
+// Spins briefly before it sleeps, since a wake-up takes longer than a tiny
+// task.
 bool PoolCore::Await(Reactor::Lock& lock, const Task& task, Deadline deadline) {
+  Reactor::AssertHeld();
   constexpr std::chrono::microseconds kLongestSpin(80);
-  constexpr int kLongestRest = 256;
+  constexpr int kLongestBackoff = 256;
   const bool spins = deadline > Clock::now() && batch_size_ > 1 &&
-                     unfinished_ < cpus_ && sleepy_waits_ == 0;
-  sleepy_waits_ = std::max(sleepy_waits_ - 1, 0);
+                     unfinished_ < cpus_ && waits_without_spin_ == 0;
+  waits_without_spin_ = std::max(waits_without_spin_ - 1, 0);
   const Deadline awake_until = spins ? Clock::now() + kLongestSpin : Deadline();
   const bool done = Reactor::Get().RunUntil(
       lock, [&] { return task.done(); }, deadline, awake_until);
   if (spins && Clock::now() > awake_until) {
-    sleepy_waits_ = next_rest_ = std::min(2 * next_rest_ + 1, kLongestRest);
+    waits_without_spin_ = spin_backoff_ =
+        std::min(2 * spin_backoff_ + 1, kLongestBackoff);
   } else if (spins) {
-    next_rest_ = std::max(next_rest_ - 1, 0);
+    spin_backoff_ = std::max(spin_backoff_ - 1, 0);
   }
   return done;
 }
 
 PoolCounters PoolCore::counters() const {
+  Reactor::AssertHeld();
   PoolCounters counters = totals_;
   counters.queued = queue_.size();
   counters.running = unfinished_ - queue_.size();
-  for (const Place& place : places_) {
-    if (place.worker && place.worker->ready() && !place.worker->leaving()) {
+  for (const Slot& slot : slots_) {
+    if (slot.worker && slot.worker->ready() && !slot.worker->exiting()) {
       ++counters.workers;
     }
   }

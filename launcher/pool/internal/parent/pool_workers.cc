@@ -24,33 +24,35 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 
 }  // namespace
 
-PoolCore::PoolCore(PoolOptions options, Recipe recipe)
+PoolCore::PoolCore(PoolOptions options, WorkerPlan worker_plan)
     : options_(std::move(options)),
-      recipe_(std::move(recipe)),
+      worker_plan_(std::move(worker_plan)),
       cpus_(AvailableCpuCount()) {}
 
 absl::Status PoolCore::Resize(int size) {
+  Reactor::AssertHeld();
   const int before = std::exchange(size_, size);
   for (int index = size; index < before; ++index) {
-    Place& place = places_[index];
-    place.retry.Cancel();
-    place.given_up = absl::OkStatus();
-    place.setbacks = {};
-    if (place.worker) Feed(*place.worker);
-    if (place.worker == nullptr || place.worker->idle()) {
-      Fill(index).IgnoreError();
+    Slot& slot = slots_[index];
+    slot.retry.Cancel();
+    slot.given_up = absl::OkStatus();
+    slot.failed_starts = {};
+    if (slot.worker) AssignTasks(*slot.worker);
+    if (slot.worker == nullptr || slot.worker->idle()) {
+      StartWorker(index).IgnoreError();
     }
   }
-  while (std::cmp_less(places_.size(), size)) places_.emplace_back();
+  while (std::cmp_less(slots_.size(), size)) slots_.emplace_back();
   absl::Status status;
-  for (int index = before; index < size; ++index) status.Update(Fill(index));
+  for (int index = before; index < size; ++index)
+    status.Update(StartWorker(index));
   FailIfNoWorkerIsLeft();
   EndIfClosed();
   return status;
 }
 
-absl::Status PoolCore::Fill(int index) {
-  Place& place = places_[index];
+absl::Status PoolCore::StartWorker(int index) {
+  Slot& slot = slots_[index];
   if (index >= size_) {
     FailQueued(
         queue_.TasksIn(index),
@@ -60,8 +62,8 @@ absl::Status PoolCore::Fill(int index) {
                                    index)));
     return absl::OkStatus();
   }
-  if (place.worker || phase_ == Phase::kEnding || !place.given_up.ok() ||
-      place.retry.when() != kNever) {
+  if (slot.worker || phase_ == Phase::kEnding || !slot.given_up.ok() ||
+      slot.retry.when() != kNever) {
     return absl::OkStatus();
   }
   WorkerInfo info{.index = index};
@@ -69,82 +71,85 @@ absl::Status PoolCore::Fill(int index) {
     info.gpu = gpus[index % gpus.size()];
   }
   absl::StatusOr<std::unique_ptr<Worker>> worker =
-      Worker::Start(*this, recipe_.plan, info, recipe_.setup);
+      Worker::Start(*this, worker_plan_.launch, info, worker_plan_.setup);
   if (!worker.ok()) {
-    FillLater(index, worker.status());
+    StartWorkerLater(index, worker.status());
     return worker.status();
   }
-  place.worker = *std::move(worker);
+  slot.worker = *std::move(worker);
   ++processes_;
   ++totals_.workers_started;
   return absl::OkStatus();
 }
 
-void PoolCore::FillLater(int index, const absl::Status& cause) {
-  places_[index].retry.Set(DeadlineAfter(kRetryPause),
-                           [this, index] { Fill(index).IgnoreError(); });
+void PoolCore::StartWorkerLater(int index, const absl::Status& cause) {
+  slots_[index].retry.Set(DeadlineAfter(kRetryPause),
+                          [this, index] { StartWorker(index).IgnoreError(); });
   CountFailedStart(index, cause,
-                   absl::IsResourceExhausted(cause) ? &Setbacks::refused
-                                                    : &Setbacks::failed);
+                   absl::IsResourceExhausted(cause) ? &FailedStarts::refused
+                                                    : &FailedStarts::failed);
 }
 
 void PoolCore::OnExit(Worker& worker) {
+  Reactor::AssertHeld();
   const int index = worker.index();
-  const std::unique_ptr<Worker> gone = std::move(places_[index].worker);
+  const std::unique_ptr<Worker> gone = std::move(slots_[index].worker);
   idle_.erase(index);
   --processes_;
   if (gone->ready()) {
-    if (!gone->leaving()) ++totals_.workers_crashed;
+    if (!gone->exiting()) ++totals_.workers_crashed;
   } else if (phase_ == Phase::kEnding) {
     // There will be no second try, and Close should say what went wrong.
     if (!gone->WasKilled()) start_failure_.Update(gone->StartFailure());
-  } else if (!gone->leaving()) {
+  } else if (!gone->exiting()) {
     const absl::Status cause = gone->StartFailure();
     if (gone->pid() == 0 && absl::IsResourceExhausted(cause)) {
-      FillLater(index, cause);
+      StartWorkerLater(index, cause);
     } else {
       CountFailedStart(
           index, cause,
-          gone->WasKilled() ? &Setbacks::killed : &Setbacks::failed);
+          gone->WasKilled() ? &FailedStarts::killed : &FailedStarts::failed);
     }
   }
   EndIfClosed();
-  Fill(index).IgnoreError();
+  StartWorker(index).IgnoreError();
   Dispatch();
   FailIfNoWorkerIsLeft();
   EndIfClosed();
 }
 
 void PoolCore::CountFailedStart(int index, absl::Status cause,
-                                int Setbacks::* kind) {
-  Place& place = places_[index];
-  ++(place.setbacks.*kind);
+                                int FailedStarts::* kind) {
+  Slot& slot = slots_[index];
+  ++(slot.failed_starts.*kind);
   const bool hopeless =
-      recipe_.plan.server && recipe_.plan.server->gone_for_good();
-  if (!hopeless && place.setbacks.failed < kMostFailedStarts &&
-      place.setbacks.killed < kMostKilledStarts &&
-      place.setbacks.refused < kMostRefusedStarts) {
+      worker_plan_.launch.server && worker_plan_.launch.server->gone_for_good();
+  if (!hopeless && slot.failed_starts.failed < kMostFailedStarts &&
+      slot.failed_starts.killed < kMostKilledStarts &&
+      slot.failed_starts.refused < kMostRefusedStarts) {
     return;
   }
-  place.retry.Cancel();
-  place.given_up = std::move(cause);
-  start_failure_.Update(place.given_up);
-  FailQueued(queue_.TasksIn(index), place.given_up);
+  slot.retry.Cancel();
+  slot.given_up = std::move(cause);
+  start_failure_.Update(slot.given_up);
+  FailQueued(queue_.TasksIn(index), slot.given_up);
   FailIfNoWorkerIsLeft();
   EndIfClosed();
 }
 
 void PoolCore::FailIfNoWorkerIsLeft() {
   for (int index = 0; index < size_; ++index) {
-    if (places_[index].given_up.ok()) return;
+    if (slots_[index].given_up.ok()) return;
   }
   failure_.Update(start_failure_);
-  // It may hold a channel's end, on which a reader would wait for ever.
-  recipe_.setup.reset();
+  // The setup's arguments may hold a channel's end, whose reader would
+  // otherwise wait for ever.
+  worker_plan_.setup.reset();
   FailQueued(queue_.AllTasks(), failure_);
 }
 
 void PoolCore::RequestClose() {
+  Reactor::AssertHeld();
   if (InTaskCallback()) waits_for_callbacks_ = false;
   if (phase_ == Phase::kOpen) phase_ = Phase::kClosing;
   EndIfClosed();
@@ -157,13 +162,14 @@ void PoolCore::EndIfClosed() {
   }
   phase_ = Phase::kEnding;
   idle_.clear();
-  for (Place& place : places_) {
-    place.retry.Cancel();
-    if (place.worker) place.worker->Dismiss(absl::InfiniteDuration());
+  for (Slot& slot : slots_) {
+    slot.retry.Cancel();
+    if (slot.worker) slot.worker->RequestExit(absl::InfiniteDuration());
   }
 }
 
 void PoolCore::RequestStop(absl::Duration grace) {
+  Reactor::AssertHeld();
   phase_ = Phase::kEnding;
   idle_.clear();
   const auto stopped = [](pid_t pid) {
@@ -171,34 +177,37 @@ void PoolCore::RequestStop(absl::Duration grace) {
                          "The pool was stopped or destroyed before the task "
                          "ended. Close it to finish its tasks");
   };
-  for (Place& place : places_) {
-    place.retry.Cancel();
-    if (place.worker == nullptr) continue;
-    for (const TaskPtr& task : place.worker->Stop(grace)) {
-      OnResult(task, stopped(place.worker->pid()));
+  for (Slot& slot : slots_) {
+    slot.retry.Cancel();
+    if (slot.worker == nullptr) continue;
+    for (const TaskPtr& task : slot.worker->Stop(grace)) {
+      OnResult(task, stopped(slot.worker->pid()));
     }
   }
   FailQueued(queue_.AllTasks(), stopped(0));
 }
 
-bool PoolCore::settled() const {
+bool PoolCore::all_started() const {
+  Reactor::AssertHeld();
   if (phase_ == Phase::kEnding) return true;
   return std::all_of(
-      places_.begin(), places_.begin() + size_, [](const Place& place) {
-        return !place.given_up.ok() || (place.worker && place.worker->ready() &&
-                                        !place.worker->leaving());
+      slots_.begin(), slots_.begin() + size_, [](const Slot& slot) {
+        return !slot.given_up.ok() ||
+               (slot.worker && slot.worker->ready() && !slot.worker->exiting());
       });
 }
 
 bool PoolCore::ended() const {
+  Reactor::AssertHeld();
   return phase_ == Phase::kEnding && processes_ == 0 &&
          (pending_callbacks_ == 0 || InTaskCallback());
 }
 
 std::vector<pid_t> PoolCore::worker_pids() const {
+  Reactor::AssertHeld();
   std::vector<pid_t> pids(size_);
   for (int index = 0; index < size_; ++index) {
-    if (places_[index].worker) pids[index] = places_[index].worker->pid();
+    if (slots_[index].worker) pids[index] = slots_[index].worker->pid();
   }
   return pids;
 }

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/reactor/reactor.h"
 
 namespace tine::internal {
 
@@ -37,15 +38,17 @@ std::string Task::Describe() const {
 }
 
 void Task::StopReporting() {
+  Reactor::AssertHeld();
   const std::shared_ptr<FinishedList> list = std::move(report_to);
   if (!listed_at) return;
-  const auto place = *listed_at;
+  const auto position = *listed_at;
   listed_at.reset();
-  list->tasks.erase(place);
+  list->tasks.erase(position);
   list->flag.Set(!list->tasks.empty());
 }
 
 void Report(const TaskPtr& task) {
+  Reactor::AssertHeld();
   if (task->report_to == nullptr) return;
   FinishedList& list = *task->report_to;
   task->listed_at = list.tasks.insert(list.tasks.end(), task);

@@ -1,5 +1,5 @@
-// One task, from its submission to its result. Once it has been submitted, use
-// it under the reactor's lock.
+// One task, from its submission to its result. Once it has been submitted,
+// reading or changing it needs the reactor's lock.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_H_
@@ -28,21 +28,25 @@ class PoolCore;
 using TaskPtr = std::shared_ptr<Task>;
 using TaskCallback = absl::AnyInvocable<void(ResultSource)>;
 
-// Tasks that have ended, in that order, until someone takes them.
+// Tasks that have ended, in the order in which they did, until TakeFinished or
+// an unordered map takes them.
 struct FinishedList {
   std::list<TaskPtr> tasks;
   ReadyFlag flag;
 };
 
 struct Task {
-  // Needs no lock. If the call cannot be encoded or the options are wrong, the
-  // task is done already.
+  // Encodes the call. Call it without the reactor's lock. If the call cannot be
+  // encoded or the options are wrong, the task is done at once, with that
+  // error.
   static TaskPtr Make(const Call& call, const TaskOptions& options,
                       const PoolOptions& defaults);
 
   bool done() const { return result.has_value(); }
 
-  // Whether it may wait behind others at a busy worker.
+  // Whether the task may be sent along with others, and wait behind them at a
+  // busy worker. One with a timeout may not, since its timer starts when it is
+  // sent.
   bool can_batch() const {
     return IsTiny(call) && !worker && timeout == absl::InfiniteDuration();
   }
@@ -50,7 +54,7 @@ struct Task {
   // "task 7", or "task 7 (name)".
   std::string Describe() const;
 
-  // Takes it off `report_to`, now and for the future.
+  // Removes the task from `report_to`, and keeps it from being added later.
   void StopReporting();
 
   TaskId id = 0;
@@ -59,13 +63,15 @@ struct Task {
   std::string name;
   absl::Duration timeout;
   int retries_left = 0;
+  // The index of the worker that the task asked for, if it did.
   std::optional<int> worker;
 
   std::weak_ptr<PoolCore> pool;
-  // The index of the worker that has it, if one does.
+  // The index of the worker that the task has been sent to, if any.
   std::optional<int> assigned_to;
-  // How many workers died with it next in line, before they could start it.
-  int bounces = 0;
+  // How many workers died with this task next in their queue, before they could
+  // start it.
+  int deaths_before_start = 0;
 
   HeldResult result;
   std::vector<TaskCallback> callbacks;

@@ -5,36 +5,36 @@
 namespace tine::internal {
 
 void TaskQueue::PushBack(TaskPtr task) {
-  std::deque<TaskPtr>& line = lines_[task->worker];
-  line.push_back(std::move(task));
+  std::deque<TaskPtr>& queue = queues_[task->worker];
+  queue.push_back(std::move(task));
   ++size_;
 }
 
 void TaskQueue::PushFront(TaskPtr task) {
-  std::deque<TaskPtr>& line = lines_[task->worker];
-  line.push_front(std::move(task));
+  std::deque<TaskPtr>& queue = queues_[task->worker];
+  queue.push_front(std::move(task));
   ++size_;
 }
 
-const Task* TaskQueue::Peek(Line line) {
-  const auto found = lines_.find(line);
-  if (found == lines_.end()) return nullptr;
+const Task* TaskQueue::Peek(QueueId queue) {
+  const auto found = queues_.find(queue);
+  if (found == queues_.end()) return nullptr;
   std::deque<TaskPtr>& tasks = found->second;
   while (!tasks.empty() && tasks.front()->done()) tasks.pop_front();
   return tasks.empty() ? nullptr : tasks.front().get();
 }
 
-TaskPtr TaskQueue::Pop(Line line) {
-  std::deque<TaskPtr>& tasks = lines_[line];
+TaskPtr TaskQueue::Pop(QueueId queue) {
+  std::deque<TaskPtr>& tasks = queues_[queue];
   TaskPtr task = std::move(tasks.front());
   tasks.pop_front();
   --size_;
   return task;
 }
 
-std::vector<TaskPtr> TaskQueue::TasksIn(Line line) const {
+std::vector<TaskPtr> TaskQueue::TasksIn(QueueId queue) const {
   std::vector<TaskPtr> tasks;
-  if (const auto found = lines_.find(line); found != lines_.end()) {
+  if (const auto found = queues_.find(queue); found != queues_.end()) {
     for (const TaskPtr& task : found->second) {
       if (!task->done()) tasks.push_back(task);
     }
@@ -44,8 +44,8 @@ std::vector<TaskPtr> TaskQueue::TasksIn(Line line) const {
 
 std::vector<TaskPtr> TaskQueue::AllTasks() const {
   std::vector<TaskPtr> tasks;
-  for (const auto& [line, ignored] : lines_) {
-    for (TaskPtr& task : TasksIn(line)) tasks.push_back(std::move(task));
+  for (const auto& [queue, ignored] : queues_) {
+    for (TaskPtr& task : TasksIn(queue)) tasks.push_back(std::move(task));
   }
   return tasks;
 }

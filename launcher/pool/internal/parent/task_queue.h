@@ -1,4 +1,4 @@
-// The tasks that wait for a worker, in order. It does no I/O.
+// The tasks that wait for a worker, in order. It does no I/O and takes no lock.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_QUEUE_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_QUEUE_H_
@@ -13,32 +13,34 @@
 
 namespace tine::internal {
 
-// There is one line for each worker that tasks ask for, and one for the tasks
-// that any worker may run, which is named by an empty index.
+// Tasks that ask for a particular worker wait in a queue for that worker's
+// index. The others wait in one common queue, whose QueueId is empty.
 class TaskQueue {
  public:
-  using Line = std::optional<int>;
+  using QueueId = std::optional<int>;
 
+  // How many tasks wait, not counting those that are done.
   size_t size() const { return size_; }
 
   void PushBack(TaskPtr task);
-  // For a task that a worker gave back.
+  // Puts back a task that was taken from a worker before it finished.
   void PushFront(TaskPtr task);
 
-  // Null if the line is empty.
-  const Task* Peek(Line line);
-  // Only after Peek has found one.
-  TaskPtr Pop(Line line);
+  // The first task of a queue that is not done, or null.
+  const Task* Peek(QueueId queue);
+  // Removes the task that Peek has just found.
+  TaskPtr Pop(QueueId queue);
 
-  // Says that a task in the queue is done. It is dropped when it comes first.
-  void CountOut() { --size_; }
+  // Call this when a queued task ends, as by cancellation. It stops counting at
+  // once, and is removed when it reaches the front.
+  void ForgetDoneTask() { --size_; }
 
-  // They stay in the queue.
-  std::vector<TaskPtr> TasksIn(Line line) const;
+  // These two list the tasks that are not done, and leave them queued.
+  std::vector<TaskPtr> TasksIn(QueueId queue) const;
   std::vector<TaskPtr> AllTasks() const;
 
  private:
-  std::map<Line, std::deque<TaskPtr>> lines_;
+  std::map<QueueId, std::deque<TaskPtr>> queues_;
   size_t size_ = 0;
 };
 

@@ -20,14 +20,16 @@ constexpr std::chrono::microseconds kBatchTime(200);
 // If no task of a batch ends in this time, the rest go to other workers.
 constexpr absl::Duration kStallTime = absl::Milliseconds(5);
 
-// Past this many, it is receiving the task that kills the workers.
-constexpr int kMostBounces = 20;
+// When more workers than this have died before they could start a task,
+// receiving that task is taken to be what kills them.
+constexpr int kMostDeathsBeforeStart = 20;
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(
     Owner& owner, const LaunchPlan& plan, WorkerInfo info,
     const std::optional<Message>& setup) {
+  Reactor::AssertHeld();
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr file, Mailbox::CreateFile());
   TINE_ASSIGN_OR_RETURN(Mailbox mailbox, Mailbox::Open(*file));
   TINE_ASSIGN_OR_RETURN(
@@ -65,7 +67,7 @@ size_t Worker::BatchSize() const {
 }
 
 size_t Worker::Room() const {
-  if (!ready_ || leaving_) return 0;
+  if (!ready_ || exiting_) return 0;
   const size_t batch = BatchSize();
   if (idle()) return batch;
   const bool can_add = batch > 1 && !stalled_ && assigned_.size() <= batch &&
@@ -75,13 +77,14 @@ size_t Worker::Room() const {
 }
 
 void Worker::Assign(std::vector<TaskPtr> tasks) {
+  Reactor::AssertHeld();
   std::optional<Packet> packet;
   for (TaskPtr& task : tasks) {
     task->assigned_to = index_;
     if (!packet ||
-        !packet->TryAppend(FrameType::kTask, next_ticket_, task->call)) {
+        !packet->TryAppend(FrameType::kTask, next_sequence_, task->call)) {
       absl::StatusOr<Packet> next =
-          Packet::Make(FrameType::kTask, next_ticket_, task->call);
+          Packet::Make(FrameType::kTask, next_sequence_, task->call);
       if (!next.ok()) {
         owner_.OnResult(task, next.status());
         continue;
@@ -89,7 +92,7 @@ void Worker::Assign(std::vector<TaskPtr> tasks) {
       if (packet) process_->Send(*std::move(packet));
       packet = *std::move(next);
     }
-    assigned_.push_back({next_ticket_++, std::move(task)});
+    assigned_.push_back({next_sequence_++, std::move(task)});
   }
   if (!packet) return;
   process_->Send(*std::move(packet));
@@ -103,10 +106,10 @@ void Worker::Assign(std::vector<TaskPtr> tasks) {
 
 void Worker::WatchForStall() {
   timer_.Set(DeadlineAfter(kStallTime), [this, before = finished_] {
-    CollectMail();
-    // One that has claimed nothing is not running, and would only be sent the
-    // same tasks again.
-    if (finished_ == before && mailbox_.IsClaimed(assigned_.front().ticket)) {
+    CollectPostedResults();
+    // A worker that has claimed no task is not running one, and would only be
+    // sent the same tasks again.
+    if (finished_ == before && mailbox_.IsClaimed(assigned_.front().sequence)) {
       stalled_ = true;
       TakeBackUnstarted();
     }
@@ -116,9 +119,10 @@ void Worker::WatchForStall() {
 }
 
 void Worker::OnTimeout() {
-  const auto [ticket, task] = assigned_.front();
-  // It ended in time, and its result is on the way.
-  if (mailbox_.IsFinished(ticket)) return;
+  Reactor::AssertHeld();
+  const auto [sequence, task] = assigned_.front();
+  // The task ended in time, and its result is on the way.
+  if (mailbox_.IsFinished(sequence)) return;
   Kill();
   owner_.OnResult(
       task, FailureStatus(
@@ -131,23 +135,26 @@ void Worker::OnTimeout() {
 }
 
 void Worker::Interrupt(const Task& task) {
+  Reactor::AssertHeld();
   TakeBackUnstarted();
   // Of those that are left, only the last can be running.
   if (!idle() && assigned_.back().task.get() == &task &&
-      !mailbox_.IsFinished(assigned_.back().ticket)) {
+      !mailbox_.IsFinished(assigned_.back().sequence)) {
     Kill();
   }
 }
 
 void Worker::Kill() {
-  leaving_ = true;
+  exiting_ = true;
   timer_.Cancel();
   process_->RequestStop(absl::ZeroDuration());
 }
 
-void Worker::Dismiss(absl::Duration limit) {
-  if (!std::exchange(leaving_, true)) {
-    // All were cancelled, and a late result must not disarm the timer.
+void Worker::RequestExit(absl::Duration limit) {
+  Reactor::AssertHeld();
+  if (!std::exchange(exiting_, true)) {
+    // Any tasks that are left were cancelled. Forget them, so that a late
+    // result does not cancel the timer that is set below.
     assigned_.clear();
     timer_.Cancel();
     if (!process_->Send(FrameType::kNoMoreTasks, 0).ok()) return Kill();
@@ -156,29 +163,37 @@ void Worker::Dismiss(absl::Duration limit) {
 }
 
 std::vector<TaskPtr> Worker::Stop(absl::Duration grace) {
-  CollectMail();
-  mailbox_.Revoke(next_ticket_);
+  Reactor::AssertHeld();
+  CollectPostedResults();
+  mailbox_.Revoke(next_sequence_);
   std::vector<TaskPtr> tasks;
   for (Assignment& each : std::exchange(assigned_, {})) {
     if (!each.task->done()) tasks.push_back(std::move(each.task));
   }
   if (ready_ && tasks.empty()) {
-    // Asked this way, it runs its state's destructor.
-    Dismiss(grace);
+    // An idle worker that is asked to exit, and not signalled, runs its state's
+    // destructor.
+    RequestExit(grace);
   } else {
-    leaving_ = true;
+    exiting_ = true;
     timer_.Cancel();
     process_->RequestStop(grace);
   }
   return tasks;
 }
 
+std::deque<Worker::Assignment>::iterator Worker::FindAssignment(
+    uint64_t sequence) {
+  return std::ranges::find(assigned_, sequence, &Assignment::sequence);
+}
+
 void Worker::OnFrame(Frame& frame) {
-  CollectMail();
+  Reactor::AssertHeld();
+  CollectPostedResults();
   if (frame.type == FrameType::kReady) {
     ready_ = true;
-  } else if (frame.type == FrameType::kSpoiled) {
-    leaving_ = true;
+  } else if (frame.type == FrameType::kGpuFailed) {
+    exiting_ = true;
   } else if (frame.type == FrameType::kTaskStarted) {
     CloseDescriptorsOf(frame.id);
   } else if (frame.type == FrameType::kTaskResult) {
@@ -189,23 +204,24 @@ void Worker::OnFrame(Frame& frame) {
   owner_.OnProgress(*this);
 }
 
-// The pool's copy would hide the end of a stream that the task closes.
-void Worker::CloseDescriptorsOf(uint64_t ticket) {
-  const auto found = std::ranges::find(assigned_, ticket, &Assignment::ticket);
+// Once the worker has a task's descriptors, the pool's copies would keep open a
+// stream that the task closes. They are kept only if a retry may need them.
+void Worker::CloseDescriptorsOf(uint64_t sequence) {
+  const auto found = FindAssignment(sequence);
   if (found == assigned_.end() || found->task->retries_left > 0) return;
   for (Attachment& attachment : found->task->call.attachments) {
     if (IsDescriptor(attachment)) attachment = {};
   }
 }
 
-void Worker::CollectMail() {
-  while (std::optional<Mailbox::Letter> letter = mailbox_.Collect()) {
-    Complete(letter->ticket, Message{.body = std::move(letter->body)});
+void Worker::CollectPostedResults() {
+  while (std::optional<Mailbox::PostedResult> posted = mailbox_.Collect()) {
+    Complete(posted->sequence, Message{.body = std::move(posted->body)});
   }
 }
 
-void Worker::Complete(uint64_t ticket, absl::StatusOr<Message> result) {
-  const auto found = std::ranges::find(assigned_, ticket, &Assignment::ticket);
+void Worker::Complete(uint64_t sequence, absl::StatusOr<Message> result) {
+  const auto found = FindAssignment(sequence);
   if (found == assigned_.end()) return;
   const TaskPtr task = std::move(found->task);
   assigned_.erase(found);
@@ -216,8 +232,8 @@ void Worker::Complete(uint64_t ticket, absl::StatusOr<Message> result) {
 }
 
 void Worker::TakeBackUnstarted() {
-  const uint64_t first = mailbox_.Revoke(next_ticket_);
-  while (!idle() && assigned_.back().ticket >= first) {
+  const uint64_t first = mailbox_.Revoke(next_sequence_);
+  while (!idle() && assigned_.back().sequence >= first) {
     TaskPtr task = std::move(assigned_.back().task);
     assigned_.pop_back();
     if (!task->done()) owner_.OnNotStarted(std::move(task));
@@ -226,9 +242,11 @@ void Worker::TakeBackUnstarted() {
 }
 
 void Worker::OnExit() {
-  CollectMail();
+  Reactor::AssertHeld();
+  CollectPostedResults();
   const TaskPtr next = idle() ? nullptr : assigned_.front().task;
-  if (next && ++next->bounces > kMostBounces && !next->done()) {
+  if (next && ++next->deaths_before_start > kMostDeathsBeforeStart &&
+      !next->done()) {
     owner_.OnResult(next, process_->DeathStatus(
                               absl::StrCat("Worker ", index_, ", process"),
                               " while receiving " + next->Describe()));
@@ -236,7 +254,7 @@ void Worker::OnExit() {
   TakeBackUnstarted();
   for (Assignment& each : std::exchange(assigned_, {})) {
     if (each.task->done()) continue;
-    each.task->bounces = 0;
+    each.task->deaths_before_start = 0;
     const absl::Status cause =
         process_->DeathStatus(absl::StrCat("Worker ", index_, ", process"),
                               " while running " + each.task->Describe());

@@ -1,5 +1,6 @@
-// One worker process, as its pool sees it: the tasks that it has been sent, and
-// what became of each. Use it under the reactor's lock.
+// One worker process, as its pool sees it: the tasks that it has been sent,
+// what became of each, and their timeout. Every method needs the reactor's
+// lock.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_WORKER_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_WORKER_H_
@@ -28,18 +29,19 @@ inline constexpr size_t kLargestBatch = 128;
 
 class Worker {
  public:
-  // Every task that is assigned comes back through one of the first three,
-  // unless it is done by then.
+  // The pool. Every assigned task comes back to it through OnResult, OnCrash or
+  // OnNotStarted, unless the task is done by then.
   class Owner {
    public:
     virtual void OnResult(const TaskPtr& task,
                           absl::StatusOr<Message> result) = 0;
     virtual void OnCrash(TaskPtr task, const absl::Status& cause) = 0;
-    // Several come last first.
+    // When several tasks come back, the last comes first, so that pushing each
+    // to the front of the queue restores their order.
     virtual void OnNotStarted(TaskPtr task) = 0;
-    // These two come only from the reactor. The first means that it may have
-    // room for tasks; after the second, destroy it.
+    // The worker may have room for more tasks.
     virtual void OnProgress(Worker& worker) = 0;
+    // The worker's process has exited, and the owner should destroy the Worker.
     virtual void OnExit(Worker& worker) = 0;
 
    protected:
@@ -57,51 +59,58 @@ class Worker {
 
   int index() const { return index_; }
   pid_t pid() const { return process_->pid(); }
-  // Whether it has finished its setup.
+  // Whether the worker has finished its setup.
   bool ready() const { return ready_; }
-  // Whether it has been told to exit, or killed.
-  bool leaving() const { return leaving_; }
+  // Whether the worker has been told to exit, or killed.
+  bool exiting() const { return exiting_; }
   bool idle() const { return assigned_.empty(); }
-  // How many tasks it has finished or still has.
+  // How many tasks the worker has finished or still has.
   int64_t tasks_taken() const {
     return finished_ + static_cast<int64_t>(assigned_.size());
   }
 
-  // How many tasks like its last few take about as long as one round trip is
-  // worth; 1 unless they are tiny and quick.
+  // How many tasks to send in one packet, so that running them takes longer
+  // than the round trip. It is 1 unless the last few tasks were tiny and quick.
   size_t BatchSize() const;
-  // How many more to assign now. It keeps two batches, so that it never waits.
+  // How many more tasks to assign now. A worker may hold two batches, so that
+  // it has work while the next is on its way.
   size_t Room() const;
 
-  // Unless there is one task, and the worker is idle, all must be batchable.
+  // Sends tasks to the worker, and starts the timer of one that has a timeout.
+  // All must pass Task::can_batch, unless there is just one and the worker is
+  // idle.
   void Assign(std::vector<TaskPtr> tasks);
 
-  // Makes sure that a task which was just ended does not start or go on.
+  // For a task that was just cancelled: takes it back if it has not started,
+  // and kills the worker if it is running.
   void Interrupt(const Task& task);
 
-  // Has it exit, and kills it if that takes longer than `limit`.
-  void Dismiss(absl::Duration limit);
-  // Has it exit within `grace`, and gives up its tasks without telling the
-  // owner.
+  // Tells an idle worker to exit, and kills it if that takes longer than
+  // `limit`.
+  void RequestExit(absl::Duration limit);
+  // Has the worker exit within `grace`. Returns its unfinished tasks, of which
+  // the owner is told nothing more.
   std::vector<TaskPtr> Stop(absl::Duration grace);
 
-  // After it has exited unready: why, and whether it was only killed.
+  // For a worker that exited before it was ready: why it did, and whether it
+  // was killed from outside rather than failing by itself.
   absl::Status StartFailure() const;
   bool WasKilled() const;
 
  private:
   struct Assignment {
-    uint64_t ticket;
+    uint64_t sequence;
     TaskPtr task;
   };
 
+  std::deque<Assignment>::iterator FindAssignment(uint64_t sequence);
   void OnFrame(Frame& frame);
   void OnExit();
   void OnTimeout();
   void WatchForStall();
-  void CloseDescriptorsOf(uint64_t ticket);
-  void CollectMail();
-  void Complete(uint64_t ticket, absl::StatusOr<Message> result);
+  void CloseDescriptorsOf(uint64_t sequence);
+  void CollectPostedResults();
+  void Complete(uint64_t sequence, absl::StatusOr<Message> result);
   void TakeBackUnstarted();
   void Kill();
 
@@ -110,13 +119,14 @@ class Worker {
   Mailbox mailbox_;
   std::shared_ptr<Child> process_;
   std::deque<Assignment> assigned_;
-  uint64_t next_ticket_ = 0;
+  uint64_t next_sequence_ = 0;
   int64_t finished_ = 0;
   bool ready_ = false;
-  bool leaving_ = false;
-  // Whether tasks were taken back from behind the one that it is running.
+  bool exiting_ = false;
+  // Whether the running task took so long that those behind it were taken back.
   bool stalled_ = false;
-  // For the timeout of a lone task, a stall in a batch, or the end of grace.
+  // Serves whichever applies: the running task's timeout, the check for a
+  // stalled batch, or the limit of RequestExit.
   Reactor::Timer timer_;
 };
 

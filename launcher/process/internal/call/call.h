@@ -1,4 +1,7 @@
-// The templates that turn a typed call into an untyped one, and back.
+// The templates that turn a typed call into an untyped one, and back. The
+// parent sends the addresses of the user's function and of a thunk, which is a
+// function compiled for that signature. In the child, the thunk decodes the
+// arguments, calls the function and encodes its result.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_H_
@@ -19,13 +22,14 @@
 
 namespace tine::internal {
 
-// What a thunk sees of the process that runs it.
+// What a thunk needs from the process that runs it.
 class Invocation {
  public:
-  // Also lets go of the message, so that only the arguments hold what it did.
+  // Decodes the arguments with `read`, and then frees the message, so that the
+  // arguments alone keep its tensors and descriptors alive.
   virtual absl::Status ReadArguments(ValueReader read) = 0;
   virtual absl::Status WriteResult(ValueWriter write) = 0;
-  // What a pool's setup function returned.
+  // What the pool's setup function returned in this worker, if anything.
   virtual std::shared_ptr<void>& state() = 0;
 
  protected:
@@ -34,7 +38,8 @@ class Invocation {
 
 using Thunk = absl::Status (*)(uintptr_t function, Invocation& invocation);
 
-// Refers to the caller's arguments, so it lasts only for the full expression.
+// An untyped call. It refers to the caller's arguments, so it is valid only
+// until the end of the full expression that made it.
 struct Call {
   Thunk thunk;
   uintptr_t function;
@@ -77,19 +82,20 @@ auto DeduceSignature() {
 template <typename Function>
 using SignatureOf = decltype(DeduceSignature<Function>());
 
-// The T of the Process<T> or Future<T> that a function gives.
+// The T of the Process<T> or Future<T> for a function that returns `Returned`.
 template <typename Returned>
 using ValueOf = std::conditional_t<std::is_same_v<Returned, absl::Status>, void,
                                    typename WithoutStatusOr<Returned>::type>;
 template <typename Function>
 using ResultOf = ValueOf<typename SignatureOf<Function>::Returned>;
 
-// What waiting for a T gives.
+// What Join or Get returns for a T.
 template <typename T>
 using Outcome =
     std::conditional_t<std::is_void_v<T>, absl::Status, absl::StatusOr<T>>;
 
-// `take` is given a ValueReader for a T, and returns how that went.
+// Decodes a T into an Outcome. `take` is called with a pointer to a reader for
+// the T, null for void, and returns the status of reading.
 template <typename T, typename Take>
 Outcome<T> TakeOutcome(Take take) {
   if constexpr (std::is_void_v<T>) {
@@ -103,15 +109,17 @@ Outcome<T> TakeOutcome(Take take) {
   }
 }
 
-// What travels for a parameter.
+// The type in which a parameter's value travels. A view needs an owner.
 template <typename Parameter, typename Plain = std::remove_cvref_t<Parameter>>
 using Stored = std::conditional_t<std::is_same_v<Plain, std::string_view>,
                                   std::string, Plain>;
 
 // The arguments of Launch, Submit and the like have the function's own
 // parameter types, so "abc" and {1, 2, 3} convert, and std::move moves, as in a
-// direct call. A parameter pack could not do that for a lambda; these are ten
-// parameters with defaults, of which the unused have the type below.
+// direct call. A parameter pack could not do that for a lambda, so there are
+// ten parameters with defaults. Those that the function lacks are
+// NoSuchParameter. All are Anything if its signature is unknown, so that
+// MakeCall's static_assert is the only error.
 struct NoSuchParameter {};
 struct Anything {
   Anything() = default;
@@ -140,6 +148,8 @@ template <typename Function, size_t kIndex>
 using Argument =
     typename decltype(ChooseArgumentType<Function, kIndex>())::type;
 
+// The default of each of the ten parameters. It fails to compile for one that
+// the function has.
 template <typename T>
 T Omitted() {
   static_assert(
@@ -170,7 +180,8 @@ T Omitted() {
       TINE_INTERNAL_PARAMETER(Function, skip, 9)
 // NOLINTEND(bugprone-macro-parentheses)
 
-// Those arguments, as rvalues where they were passed by value.
+// The arguments that TINE_ARGUMENTS declared, as rvalues where they were passed
+// by value.
 #define TINE_FORWARDED_ARGUMENTS                                        \
   static_cast<decltype(a0)&&>(a0), static_cast<decltype(a1)&&>(a1),     \
       static_cast<decltype(a2)&&>(a2), static_cast<decltype(a3)&&>(a3), \
@@ -192,7 +203,8 @@ void EncodeArgument(Encoder& encoder, T&& argument) {
   }
 }
 
-// A ValueWriter that refers to `arguments`.
+// A ValueWriter that encodes `arguments` as a list. It refers to them, and does
+// not copy them.
 template <typename... Arguments>
 auto WriterOf(Arguments&&... arguments) {
   return [&](Encoder& encoder) {
@@ -202,7 +214,8 @@ auto WriterOf(Arguments&&... arguments) {
   };
 }
 
-// What a thunk does with the function's result.
+// A thunk's `Ending` says what it does with the function's result. This one
+// sends the result to the parent.
 struct SendResult {
   template <typename Run>
   static absl::Status Finish(Invocation& invocation, Run run) {
@@ -228,6 +241,7 @@ struct SendResult {
   }
 };
 
+// The `Ending` of a setup or preload function: its result stays in the child.
 struct KeepResultAsState {
   template <typename Run>
   static absl::Status Finish(Invocation& invocation, Run run) {
@@ -293,6 +307,9 @@ struct FunctionThunk<Ending, R (*)(First, P...), State> {
 // With a State, the function takes that first.
 template <typename Ending = SendResult, typename State = void,
           typename Function>
+// Checks that `function` can run in another process, and erases its type. If
+// State is not void, the function takes the worker's state before its
+// arguments.
 Call MakeCall(const Function& function, ValueWriter write_arguments) {
   using Sig = SignatureOf<Function>;
   using Pointer = typename Sig::Pointer;

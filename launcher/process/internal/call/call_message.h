@@ -1,5 +1,5 @@
 // A call as a message: encoding it in the parent, running it in the child, and
-// reading what came of it.
+// reading its result in the parent.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_MESSAGE_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_MESSAGE_H_
@@ -16,30 +16,34 @@ namespace tine::internal {
 
 absl::StatusOr<Message> EncodeCall(const Call& call, Destination destination);
 
-// Returns the function's result (empty for void), or its error or exception.
+// Runs an encoded call. Returns the function's result, which is empty for void;
+// or its error, or the exception that it threw. `state` is the worker's state.
 absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state);
 
-// An error as a message, which cannot fail; and back, which cannot give OK.
+// Encodes an error. This cannot fail.
 Message ErrorToMessage(const absl::Status& error);
+// Decodes what ErrorToMessage made. The result is never OK.
 absl::Status ErrorFromMessage(const absl::StatusOr<Message>& message);
 
-// An Fd or a channel's end: one whose every copy keeps a stream open.
+// Whether the attachment is an Fd or a channel's end. Unlike a tensor's
+// descriptor, a spare copy of one of those keeps a stream from ending.
 bool IsDescriptor(const Attachment& attachment);
 
-// A result that waits for its caller, who decodes it outside the lock.
+// A child's result, still encoded. The caller takes it under the reactor's lock
+// and decodes it outside, since decoding runs the user's hooks.
 class HeldResult {
  public:
   using Shared = absl::StatusOr<std::shared_ptr<const Message>>;
 
   bool has_value() const { return result_.has_value(); }
-  // Only if it has a value.
+  // Call this only if has_value().
   const absl::Status& status() const { return result_.value().status(); }
   void Set(absl::StatusOr<Message> result);
-  // May be repeated, except for a result that holds descriptors: keeping those
-  // would hide a channel's end.
+  // Gives the result. It can be taken again, unless it holds descriptors: a
+  // copy of those kept here would stop a channel from ending.
   Shared Take();
 
-  // `read` is null for void.
+  // Decodes a result that was taken. `read` is null for void.
   static absl::Status Decode(const Shared& result, const ValueReader* read);
 
  private:

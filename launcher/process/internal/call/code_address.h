@@ -10,15 +10,15 @@
 
 namespace tine::internal {
 
-// Each address takes this many values in a list.
+// How many values of the enclosing list one address takes.
 inline constexpr size_t kValuesPerAddress = 2;
 
-// With `same_address_space`, for a child about to be forked, any address will
-// do, even one of data.
+// `same_address_space` is for a child that is about to be forked. Any address
+// is then valid in the child, even one of data.
 void WriteCodeAddress(Encoder& encoder, uintptr_t address,
                       bool same_address_space);
 
-// Loads the module if this process has not.
+// Gives the address in this process, loading the function's library if need be.
 uintptr_t ReadCodeAddress(Decoder& decoder);
 
 }  // namespace tine::internal

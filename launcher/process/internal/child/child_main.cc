@@ -36,7 +36,7 @@ absl::StatusOr<Message> RunWhatArrives(ParentLink& parent,
   // Received before the limits apply, which may leave no room for descriptors.
   MakeRoomForDescriptors(surroundings);
   TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
-  TINE_RETURN_IF_ERROR(SettleIn(std::move(surroundings)));
+  TINE_RETURN_IF_ERROR(ApplySurroundings(std::move(surroundings)));
   call.local_tensors = inherited;
   std::shared_ptr<void> no_state;
   return RunCall(std::move(call), no_state);

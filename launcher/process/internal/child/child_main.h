@@ -13,13 +13,15 @@
 
 namespace tine::internal {
 
-// Returns at once unless tine spawned this process.
+// Called by Init. In a process that tine spawned, runs the call that arrives
+// from the parent and never returns. In any other, returns at once.
 void RunIfSpawned();
 
-// Forks, and returns the pid. The child does not return: it ties itself to
-// `lifeline`, then runs what arrives on `socket`. `inherited` are the call's
-// local tensors. A forkserver passes `restore`, to undo what it did to itself;
-// without it, the child goes back to its state at Init.
+// Forks, and returns the child's pid. The child does not return: it ties itself
+// to `lifeline`, then runs the call that arrives on `socket`. `inherited` are
+// the call's tensors that travel by the fork itself. A forkserver passes
+// `restore`, which undoes its own signal settings in the child; if that is
+// null, the child goes back to the state that the program had at Init.
 absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
                                 const std::vector<Tensor>& inherited,
                                 void (*restore)() = nullptr);

@@ -76,7 +76,7 @@ absl::Status CheckFitToFork() {
 
 // Each child gets its streams from the parent. Holding these would only keep a
 // pipe open after the parent had closed it.
-void LetGoOfStreams() {
+void CloseStandardStreams() {
   FlushStandardStreams();
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (int fd = 0; nothing.valid() && fd <= STDERR_FILENO; ++fd) {
@@ -155,7 +155,7 @@ absl::Status ServeForks(bool has_preload) {
   }
   TINE_RETURN_IF_ERROR(CheckFitToFork());
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr exits, ListenForExits());
-  LetGoOfStreams();
+  CloseStandardStreams();
   TINE_RETURN_IF_ERROR(parent.Send(FrameType::kReady, 0));
   Server().Run(*exits);
 }

@@ -1,4 +1,4 @@
-// The forkserver's own loop, and what it says to its parent.
+// The forkserver's main loop. ../protocol.h lists its messages.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_FORK_SERVER_MAIN_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_FORK_SERVER_MAIN_H_
@@ -8,7 +8,8 @@
 namespace tine::internal {
 
 // Runs in the server, as any child's function does. With `has_preload`, it
-// first runs the call that arrives. It returns only if it cannot serve.
+// first receives a call and runs it. It returns only if it cannot serve, with
+// the reason.
 absl::Status ServeForks(bool has_preload);
 
 }  // namespace tine::internal

@@ -1,4 +1,5 @@
-// A child's end of the socket to its parent. Only its main thread uses it.
+// A child's end of the socket to its parent, and the child's exit. Only the
+// child's main thread uses the socket.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_PARENT_LINK_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_CHILD_PARENT_LINK_H_
@@ -21,15 +22,16 @@ class ParentLink {
   void Open(DescriptorPtr socket);
   int fd() const { return socket_ ? socket_->get() : -1; }
 
-  // Whether Receive has a frame without asking the socket.
+  // Whether frames of an earlier packet are left, so that Receive will not
+  // block.
   bool has_frames() const { return next_ < frames_.size(); }
-  // Blocks. Ends the process if the parent has gone.
+  // Blocks until a frame arrives. Ends the process if the parent has gone.
   Frame Receive();
 
-  // Blocks while the parent's queue is full. Ends the process if it has gone.
+  // Blocks while the socket is full. Ends the process if the parent has gone.
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
-  // Sends a result as `ok_type`; or, as `error_type`, the error, or the reason
-  // why the result could not be sent.
+  // Sends a result in a frame of `ok_type`. Sends an error, or the reason why
+  // the result could not be sent, in a frame of `error_type`.
   void SendOutcome(FrameType ok_type, FrameType error_type, uint64_t id,
                    const absl::StatusOr<Message>& outcome);
 
@@ -41,8 +43,8 @@ class ParentLink {
 
 void FlushStandardStreams();
 
-// Flushes them and exits, with no atexit handlers or static destructors: under
-// fork, those are the parent's to run.
+// Flushes the standard streams and exits. Runs no atexit handlers or static
+// destructors: under fork, those are the parent's to run.
 [[noreturn]] void ExitChild(int code);
 
 }  // namespace tine::internal

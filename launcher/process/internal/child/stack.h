@@ -10,12 +10,12 @@
 
 namespace tine::internal {
 
-// The size of a main thread's stack, if the calling thread's is smaller; else
-// 0.
+// Gives the size of a main thread's stack if the calling thread's is smaller,
+// and otherwise 0.
 size_t StackSizeIfShort();
 
-// Switches to a new stack for `body`, which must not return. Returns only if
-// there is no memory for one. For a process with one thread.
+// Runs `body`, which must not return, on a new stack of `size` bytes. Returns
+// only if there is no memory for the stack. The process must have one thread.
 void RunOnNewStack(size_t size, absl::FunctionRef<void()> body);
 
 }  // namespace tine::internal

@@ -48,6 +48,7 @@ Child::Child()
                        }}) {}
 
 absl::StatusOr<Surroundings> Child::Prepare(const LaunchPlan& plan) {
+  Reactor::AssertHeld();
   TINE_RETURN_IF_ERROR(Reactor::Get().Open());
   TINE_ASSIGN_OR_RETURN(lifeline_, Descriptor::MakePipe());
   Surroundings surroundings = plan.surroundings;
@@ -71,7 +72,10 @@ absl::Status Child::SendStart(const Surroundings& surroundings,
   return Send(FrameType::kCall, 0, call);
 }
 
-void Child::Send(Packet packet) { connection_.Send(std::move(packet)); }
+void Child::Send(Packet packet) {
+  Reactor::AssertHeld();
+  connection_.Send(std::move(packet));
+}
 
 absl::Status Child::Send(FrameType type, uint64_t id, const Message& message) {
   TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message));
@@ -87,6 +91,7 @@ void Child::SetPid(pid_t pid) {
 }
 
 absl::Status Child::Signal(int signal) {
+  Reactor::AssertHeld();
   if (exited() || pid_ == 0) return absl::OkStatus();
   // A pidfd cannot hit a stranger that got the pid after another reaped it.
   if (pidfd_ &&
@@ -103,10 +108,11 @@ absl::Status Child::Signal(int signal) {
 }
 
 void Child::RequestStop(absl::Duration grace) {
+  Reactor::AssertHeld();
   if (exited()) return;
   if (grace <= absl::ZeroDuration()) return Signal(SIGKILL).IgnoreError();
   Signal(SIGTERM).IgnoreError();
-  // A stopped process would never see it.
+  // A stopped process would never act on the SIGTERM.
   Signal(SIGCONT).IgnoreError();
   if (const Deadline when = DeadlineAfter(grace); when < kill_timer_.when()) {
     kill_timer_.Set(when, [this] { Signal(SIGKILL).IgnoreError(); });
@@ -114,6 +120,7 @@ void Child::RequestStop(absl::Duration grace) {
 }
 
 void Child::Abort(absl::Status cause) {
+  Reactor::AssertHeld();
   abort_cause_.Update(std::move(cause));
   Signal(SIGKILL).IgnoreError();
 }
@@ -140,18 +147,19 @@ void Child::OnLingering(const absl::StatusOr<Message>& report) {
   if (fields.ok()) {
     std::tie(exit.exit_code, exit.cpu_time, exit.peak_memory_bytes) = *fields;
   }
-  // Not from here, inside the connection that it closes.
+  // By a timer, since ReportExit closes the connection that is calling this.
   linger_timer_.Set(Clock::now(), [this, exit] {
-    // Someone must be there to reap it.
+    // The child must be reaped when it really exits, even if no caller waits.
     Reactor::Get().StartBackgroundThread().IgnoreError();
     ReportExit(exit);
   });
 }
 
 void Child::Finish(const ExitInfo& exit) {
+  Reactor::AssertHeld();
   if (std::exchange(finished_, true)) return;
   const std::shared_ptr<Child> alive = std::move(self_);
-  // Closing it kills what is left of the child's process group.
+  // Closing the lifeline kills what is left of the child's process group.
   lifeline_ = {};
   if (!exited()) connection_.Drain();
   linger_timer_.Cancel();

@@ -1,9 +1,9 @@
 // A child, as its parent sees it. Subclasses start it and learn of its exit.
 //
-// Everything here needs the reactor's lock. A child keeps itself alive until it
-// has exited; after that it has no part in the reactor, and may be destroyed
-// without the lock. One that lingers (see linger.h) counts as exited, and keeps
-// itself alive until it really has.
+// Every method needs the reactor's lock. A Child holds a reference to itself
+// until its process has been reaped. After that it has no part in the reactor,
+// and may be destroyed without the lock. A child that lingers (child/linger.h)
+// counts as exited before it is reaped.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_CHILD_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_CHILD_H_
@@ -31,25 +31,26 @@ namespace tine::internal {
 
 class ForkServerClient;
 
-// How to start a child; it can start any number.
+// How to start a child. One plan can start any number of them.
 struct LaunchPlan {
   StartMethod method = StartMethod::kFork;
   Surroundings surroundings = {};
-  // The limits of the streams that are captured.
+  // The most bytes to keep of each stream; absent if it is not captured.
   std::optional<size_t> capture_output = std::nullopt;
   std::optional<size_t> capture_error = std::nullopt;
-  // Under kForkServer; null for the default one.
+  // The server to use under kForkServer; null for the default one.
   std::shared_ptr<ForkServerClient> server = nullptr;
   bool uses_cuda = false;
 };
 
 class Child : public std::enable_shared_from_this<Child> {
  public:
-  // Both run only from the reactor, never inside a call on the child.
+  // Both callbacks run only from the reactor's handlers, never inside a call on
+  // the Child.
   struct Listener {
-    // For the frames that Child does not understand itself.
+    // Called for each frame that Child does not handle itself.
     absl::AnyInvocable<void(Frame&)> on_frame = nullptr;
-    // Once, after the last frame.
+    // Called once, after the last frame.
     absl::AnyInvocable<void()> on_exit = nullptr;
   };
 
@@ -59,48 +60,53 @@ class Child : public std::enable_shared_from_this<Child> {
 
   void set_listener(Listener listener) { listener_ = std::move(listener); }
 
-  // 0 until a forkserver has made the process, and for good if it did not.
+  // 0 until a forkserver has made the process, and for ever if it failed to.
   pid_t pid() const { return pid_; }
   bool exited() const { return exit_.has_value(); }
   const std::optional<ExitInfo>& exit_info() const { return exit_; }
-  // What its function returned, if it got that far.
+  // What the child's function returned, if it returned.
   HeldResult& result() { return result_; }
   ReadyFlag& exit_flag() { return exit_flag_; }
   const OutputCapture& output() const { return output_; }
   const OutputCapture& error_output() const { return error_output_; }
 
-  // After the exit: why tine could not start or reach it; or else a crash,
-  // "<who> <pid> was killed by SIGKILL<when>".
+  // The error for a child that exited without a result: why tine could not
+  // start or reach it, or else a crash such as "<who> <pid> was killed by
+  // SIGKILL<when>".
   absl::Status DeathStatus(std::string_view who, std::string_view when) const;
 
   virtual void Send(Packet packet);
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
 
-  // Does nothing after the exit.
+  // Sends a signal. Does nothing once the child has exited.
   virtual absl::Status Signal(int signal);
-  // SIGTERM now, and SIGKILL after `grace`; only SIGKILL if that is zero.
+  // Sends SIGTERM now, and SIGKILL after `grace`; only SIGKILL if that is zero.
   void RequestStop(absl::Duration grace);
 
  protected:
   Child();
 
-  // Makes the lifeline and the pipes for captured streams, which it adds to a
-  // copy of the plan's surroundings.
+  // Makes the lifeline, and the pipes for captured streams. Returns the plan's
+  // surroundings with those pipes added.
   absl::StatusOr<Surroundings> Prepare(const LaunchPlan& plan);
   absl::Status SendStart(const Surroundings& surroundings, const Message& call);
   void KeepAliveUntilExit() { self_ = shared_from_this(); }
   void SetPid(pid_t pid);
-  // Kills the child because of something that went wrong in tine.
+  // Kills the child because tine itself failed. DeathStatus then gives `cause`.
   void Abort(absl::Status cause);
+  // A subclass calls this when the process is gone. It kills the rest of the
+  // process group, reads the frames that are left, and tells the listener.
   void Finish(const ExitInfo& exit);
 
+  // For subclasses: a frame arrived; the child closed its socket; Finish was
+  // called.
   virtual void OnFrame(Frame& frame);
   virtual void OnHangUp() {}
   virtual void OnFinish() {}
 
   Connection& connection() { return connection_; }
   DescriptorPair& lifeline() { return lifeline_; }
-  // Null on kernels that have none.
+  // Null on kernels that have no pidfds.
   const DescriptorPtr& pidfd() const { return pidfd_; }
 
  private:

@@ -51,8 +51,9 @@ class DirectChild final : public Child {
   absl::Status Spawn(const LaunchPlan& plan, const Message& call) {
     TINE_RETURN_IF_ERROR(CheckInitWasCalled());
     TINE_ASSIGN_OR_RETURN(const DescriptorPtr socket, Connect(plan, call));
-    // The rest applies after Init, as under the other methods. What main does
-    // before that must not eat the parent's input.
+    // Most surroundings apply after Init, as under the other methods. These few
+    // apply from the start: main, before Init, must not read the parent's
+    // input.
     Surroundings early;
     early.cpus = plan.surroundings.cpus;
     early.priority = plan.surroundings.priority;
@@ -91,7 +92,8 @@ class DirectChild final : public Child {
   }
 
  private:
-  // The start waits in the socket, so the child need not wait for the parent.
+  // Queues the surroundings and the call in the socket before the child exists,
+  // so that the child need not wait for the parent.
   absl::StatusOr<DescriptorPtr> Connect(const LaunchPlan& plan,
                                         const Message& call) {
     TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
@@ -105,8 +107,9 @@ class DirectChild final : public Child {
     KeepAliveUntilExit();
     SetPid(*pid);
     exit_watch_.Start(pidfd(), [this] { Reap(); });
-    // Only now: while the lock was let go for a fork, another thread could have
-    // read the child's first frames before the caller had set its listener.
+    // Listening starts only now. While the lock was released for a fork,
+    // another thread could have read the child's first frames before the caller
+    // had set its listener.
     if (absl::Status status = connection().Listen(); !status.ok()) {
       Abort(std::move(status));
     }
@@ -120,7 +123,8 @@ class DirectChild final : public Child {
       return Finish({});
     }
     if (info.si_pid == 0) return;
-    // While it is a zombie, the group's number cannot be a stranger's.
+    // Before reaping: while the child is a zombie, no other process group can
+    // get its number.
     kill(-pid(), SIGKILL);
     int status = 0;
     rusage usage{};

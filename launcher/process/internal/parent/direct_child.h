@@ -1,4 +1,5 @@
-// Children that this process makes and reaps itself.
+// Children that this process makes and reaps itself: by fork, by spawn, or by
+// running a command. All but CheckInitWasCalled need the reactor's lock.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_DIRECT_CHILD_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_DIRECT_CHILD_H_
@@ -12,7 +13,7 @@
 
 namespace tine::internal {
 
-// Lets go of `lock` for the fork itself, which runs users' atfork handlers.
+// Releases `lock` for the fork itself, which runs users' atfork handlers.
 absl::StatusOr<std::shared_ptr<Child>> ForkDirectly(Reactor::Lock& lock,
                                                     const LaunchPlan& plan,
                                                     const Message& call);
@@ -23,7 +24,7 @@ absl::StatusOr<std::shared_ptr<Child>> Spawn(const LaunchPlan& plan,
 absl::StatusOr<std::shared_ptr<Child>> StartCommand(
     const LaunchPlan& plan, std::vector<std::string> arguments);
 
-// Whether Spawn can work: an error that says so if Init has not been called.
+// OK if Spawn can work; otherwise an error that says why not.
 absl::Status CheckInitWasCalled();
 
 }  // namespace tine::internal

@@ -15,18 +15,19 @@
 namespace tine::internal {
 
 struct Program {
-  // Tried in turn, as a shell tries the folders of PATH.
+  // The files to execute, tried in turn as a shell tries the folders of PATH.
   std::vector<std::string> paths;
   std::vector<std::string> arguments;
   std::string environment;
-  // Stays open under its own number, if it is not -1.
+  // A descriptor that stays open under its own number, or -1.
   int kept_fd = -1;
   std::vector<int> ignored_signals = {};
 };
 
-// Returns once the program runs, tied to `lifeline`, with default signal
-// handling and no descriptor but its streams and those that were asked for. If
-// it cannot be executed, nothing is left of the attempt.
+// Returns the pid once the program is running. It is tied to `lifeline`, and
+// has default signal handling and no descriptor but its standard streams and
+// those that were asked for. If it cannot be executed, no process is left
+// behind.
 absl::StatusOr<pid_t> Execute(Program program, const Surroundings& surroundings,
                               const DescriptorPair& lifeline);
 

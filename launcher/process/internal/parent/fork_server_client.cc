@@ -20,6 +20,7 @@ struct DefaultServer {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<ForkServerClient>> ForkServerClient::Default() {
+  Reactor::AssertHeld();
   std::shared_ptr<ForkServerClient>& client =
       PerProcess<DefaultServer>().client;
   if (client == nullptr) {
@@ -47,6 +48,7 @@ absl::StatusOr<Message> ForkServerClient::MainCall() const {
 }
 
 absl::Status ForkServerClient::Start(Reactor::Lock& lock) {
+  Reactor::AssertHeld();
   TINE_ASSIGN_OR_RETURN(const Message call, MainCall());
   TINE_RETURN_IF_ERROR(Adopt(StartChild(lock, plan_, call)));
   if (plan_.method == StartMethod::kFork) {
@@ -87,6 +89,7 @@ absl::Status ForkServerClient::Adopt(
 
 absl::StatusOr<uint64_t> ForkServerClient::RequestFork(
     ServedChild& child, const ForkRequest& request) {
+  Reactor::AssertHeld();
   TINE_RETURN_IF_ERROR(EnsureRunning());
   TINE_ASSIGN_OR_RETURN(const Message message, ToMessage(request));
   const uint64_t id = next_id_++;
@@ -96,11 +99,13 @@ absl::StatusOr<uint64_t> ForkServerClient::RequestFork(
 }
 
 void ForkServerClient::Forget(uint64_t id) {
+  Reactor::AssertHeld();
   children_.erase(id);
   if (released_) Release();
 }
 
 bool ForkServerClient::Release() {
+  Reactor::AssertHeld();
   released_ = true;
   if (!children_.empty()) return false;
   if (running()) process_->RequestStop(absl::ZeroDuration());

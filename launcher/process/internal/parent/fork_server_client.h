@@ -20,34 +20,38 @@ namespace tine::internal {
 
 class ServedChild;
 
-// Everything here needs the reactor's lock.
+// Every method needs the reactor's lock.
 class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
  public:
-  // Starts it if it is not running, and does not wait for it.
+  // The default server, which this starts if it is not running. Does not wait
+  // for it to be ready.
   static absl::StatusOr<std::shared_ptr<ForkServerClient>> Default();
 
   ForkServerClient(LaunchPlan plan, std::optional<Message> preload)
       : plan_(std::move(plan)), preload_(std::move(preload)) {}
 
-  // The first start. Lets go of `lock` to fork.
+  // Starts the server for the first time. Releases `lock` if that takes a fork.
   absl::Status Start(Reactor::Lock& lock);
 
   bool ready() const { return ready_; }
   bool running() const { return process_ != nullptr; }
   pid_t pid() const { return process_ ? process_->pid() : 0; }
-  // Why it last ended.
+  // Why the server last ended.
   const absl::Status& death() const { return death_; }
-  // Whether it has died and cannot be started again.
+  // Whether the server has died and cannot be started again.
   bool gone_for_good() const {
     return !running() && plan_.method == StartMethod::kFork;
   }
 
-  // Starts the server again if need be. Returns the child's id.
+  // Asks the server for a process for `child`, starting the server again if it
+  // has died. Returns the id by which the server's replies name that child.
   absl::StatusOr<uint64_t> RequestFork(ServedChild& child,
                                        const ForkRequest& request);
+  // Stops passing the server's replies to the child with that id.
   void Forget(uint64_t id);
 
-  // Ends the server as soon as it has no children. Returns whether it has none.
+  // Has the server end as soon as it has no children. Returns whether it has
+  // none now.
   bool Release();
 
  private:
@@ -67,7 +71,8 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   std::unordered_map<uint64_t, ServedChild*> children_;
 };
 
-// The counted reference in a Context. Destroy it without the reactor's lock.
+// What a Context holds of a server: the server is released when the last copy
+// goes. Destroy it without the reactor's lock, which its destructor takes.
 class ForkServerLease {
  public:
   explicit ForkServerLease(std::shared_ptr<ForkServerClient> server)
@@ -76,7 +81,7 @@ class ForkServerLease {
   ForkServerLease& operator=(const ForkServerLease&) = delete;
   ~ForkServerLease();
 
-  // An error in a process that inherited the lease by fork.
+  // The server; or an error in a process that inherited this by fork.
   absl::StatusOr<std::shared_ptr<ForkServerClient>> server() const {
     if (!server_) return InertHandleError();
     return server_.shared();

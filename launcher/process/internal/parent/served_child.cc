@@ -23,11 +23,12 @@ namespace {
 
 constexpr int kMostAttempts = 5;
 
-// How long a kill waits for its process to be made, in case the server is
-// stuck.
-constexpr absl::Duration kPatienceWithServer = absl::Seconds(1);
+// How long a kill waits for the server to make the process, in case the server
+// is stuck.
+constexpr absl::Duration kLongestWaitForFork = absl::Seconds(1);
 
-// The state, the parent and so on; empty if there is no such process.
+// The fields of /proc/PID/stat after the name: the state, the parent's pid and
+// so on. Empty if there is no such process.
 std::string StatFields(pid_t pid) {
   const std::string stat = ReadProcFile(absl::StrCat("/proc/", pid, "/stat"));
   const size_t name_end = stat.rfind(") ");
@@ -41,15 +42,11 @@ bool HasEnded(pid_t pid) {
   return StatFields(pid).starts_with('Z');
 }
 
-bool HasOtherParent(pid_t pid, pid_t parent) {
-  const std::string fields = StatFields(pid);
-  return !fields.empty() && std::strtol(&fields[1], nullptr, 10) != parent;
-}
-
 }  // namespace
 
 absl::Status ServedChild::Start(std::shared_ptr<ForkServerClient> server,
                                 const LaunchPlan& plan, const Message& call) {
+  Reactor::AssertHeld();
   server_ = std::move(server);
   TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
   TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
@@ -75,33 +72,50 @@ void ServedChild::Send(Packet packet) {
   Child::Send(std::move(packet));
 }
 
+// The server reaps a child before it reports the exit, so while that report is
+// unread, the pid may belong to another process. Keeping the zombie until this
+// process acknowledged would close that gap, but Join would then return before
+// the child was gone, and the server would have to poll every child to find an
+// exit behind an unreaped one.
+bool ServedChild::WasReapedByServer() {
+  if (pid() == 0 || !server_ || !server_lost_.ok() ||
+      connection().PeerIsThere()) {
+    return false;
+  }
+  const std::string fields = StatFields(pid());
+  return !fields.empty() &&
+         std::strtol(&fields[1], nullptr, 10) != server_->pid();
+}
+
 absl::Status ServedChild::Signal(int signal) {
+  Reactor::AssertHeld();
   if (pid() == 0 && !exited()) {
     if (signal == SIGKILL || early_signal_ == 0) early_signal_ = signal;
-    if (signal == SIGKILL) GiveUpAfter(kPatienceWithServer);
+    if (signal == SIGKILL) GiveUpAfter(kLongestWaitForFork);
   }
-  // The server reaps at once, so while its report waits unread, the pid may go
-  // to a stranger. The lifeline cannot hit one.
-  if (pid() != 0 && server_ && server_lost_.ok() &&
-      !connection().PeerIsThere() && HasOtherParent(pid(), server_->pid())) {
+  if (WasReapedByServer()) {
+    // Unlike a signal to the pid, the lifeline cannot hit another process.
     if (signal == SIGKILL) lifeline() = {};
     return absl::OkStatus();
   }
   return Child::Signal(signal);
 }
 
-// If the server forks after all, the lifeline ends that child.
+// Counts the child as killed after `wait`. If the server forks after all, the
+// closed lifeline ends that process.
 void ServedChild::GiveUpAfter(absl::Duration wait) {
   give_up_.Set(std::min(give_up_.when(), DeadlineAfter(wait)),
                [this] { Finish({.signal = SIGKILL}); });
 }
 
 void ServedChild::OnRefused(absl::Status cause) {
+  Reactor::AssertHeld();
   Abort(std::move(cause));
   GiveUpAfter(absl::ZeroDuration());
 }
 
 void ServedChild::OnServerLost(absl::Status cause, bool is_final) {
+  Reactor::AssertHeld();
   server_lost_ = std::move(cause);
   if (is_final) attempts_ = kMostAttempts;
   if (pid() != 0) {
@@ -111,8 +125,8 @@ void ServedChild::OnServerLost(absl::Status cause, bool is_final) {
   }
 }
 
-// Only when the server and the socket have both ended is it certain that no
-// process has the request.
+// Call this only when both the server and the socket have ended, since only
+// then is it certain that no process has the first request.
 void ServedChild::RequestAgain() {
   if (early_signal_ != 0) return GiveUpAfter(absl::ZeroDuration());
   const absl::Status status =

@@ -13,9 +13,11 @@
 
 namespace tine::internal {
 
+// Every method needs the reactor's lock.
 class ServedChild final : public Child {
  public:
-  // Does not wait for the process: pid() is 0 until it reports.
+  // Asks `server` for the process, and does not wait for it: pid() is 0 until
+  // the child's kStarted frame arrives.
   absl::Status Start(std::shared_ptr<ForkServerClient> server,
                      const LaunchPlan& plan, const Message& call);
 
@@ -23,10 +25,11 @@ class ServedChild final : public Child {
   void Send(Packet packet) override;
   absl::Status Signal(int signal) override;
 
-  // News from the server.
+  // ForkServerClient calls these three with the server's news.
   void OnExitReport(const ExitInfo& exit) { Finish(exit); }
   void OnRefused(absl::Status cause);
-  // `cause` is why the server died, and `is_final` that it would do so again.
+  // `cause` is why the server died. `is_final` says that it would die the same
+  // way if it were started again.
   void OnServerLost(absl::Status cause, bool is_final);
 
  private:
@@ -34,6 +37,7 @@ class ServedChild final : public Child {
   void RequestAgain();
   void GiveUpAfter(absl::Duration wait);
   void WatchOrphan();
+  bool WasReapedByServer();
 
   void OnFrame(Frame& frame) override;
   void OnHangUp() override;
@@ -41,13 +45,13 @@ class ServedChild final : public Child {
 
   std::shared_ptr<ForkServerClient> server_;
   uint64_t id_ = 0;
-  // All that was sent before the process reported, to send again if the server
-  // turns out to have died without forking.
+  // The packets sent before kStarted arrived, kept to be sent again if the
+  // server turns out to have died without forking.
   std::vector<Packet> unconfirmed_;
   int attempts_ = 0;
   absl::Status server_lost_;
   ExitWatch exit_watch_;
-  // Sent before there was a process to take it.
+  // A signal that was asked for before the pid was known, to send when it is.
   int early_signal_ = 0;
   Reactor::Timer give_up_;
 };

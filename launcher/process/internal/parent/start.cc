@@ -64,6 +64,7 @@ absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
 absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
                                                   const LaunchPlan& plan,
                                                   const Message& call) {
+  Reactor::AssertHeld();
   if (plan.method != StartMethod::kFork) return StartWithoutFork(plan, call);
   TINE_RETURN_IF_ERROR(CheckForkSuits(plan, call));
   return ForkDirectly(lock, plan, call);
@@ -71,6 +72,7 @@ absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
 
 absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
                                                         const Message& call) {
+  Reactor::AssertHeld();
   if (plan.method == StartMethod::kSpawn) return Spawn(plan, call);
   std::shared_ptr<ForkServerClient> server = plan.server;
   if (server == nullptr) {

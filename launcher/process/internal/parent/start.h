@@ -13,28 +13,32 @@
 namespace tine::internal {
 
 struct PlanOptions {
-  // For one fork, at once, which inherits most of what a plan would hold.
+  // Set for a plan that serves one immediate fork, whose child inherits most of
+  // the surroundings.
   bool inherited = false;
-  // See GatherSurroundings.
+  // The child's thread count if the user gave none; 0 to leave it unset.
   int default_threads = 0;
 };
 
-// Checks the context and takes down the surroundings. Needs no lock.
+// Checks the context, and records the surroundings. Call it without the
+// reactor's lock.
 absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
                                     PlanOptions options = {});
 
 // Refuses a fork after CUDA has started, if the child or `call` needs a GPU.
 absl::Status CheckForkSuits(const LaunchPlan& plan, const Message& call);
 
-// Both need the reactor's lock and do not wait for the child. The first lets
-// go of the lock to fork, so a handler may call only the second.
+// These two start a child and do not wait for it. Both need the reactor's lock.
+// StartChild releases the lock to fork, so a reactor's handler may call only
+// StartWithoutFork.
 absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
                                                   const LaunchPlan& plan,
                                                   const Message& call);
 absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
                                                         const Message& call);
 
-// Starts a forkserver and waits until it is ready. Call it without the lock.
+// Starts a forkserver and waits until it is ready. Call it without the
+// reactor's lock.
 absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
     LaunchPlan plan, std::optional<Message> preload);
 

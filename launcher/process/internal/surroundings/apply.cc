@@ -60,7 +60,7 @@ void MakeRoomForDescriptors(const Surroundings& surroundings) {
   }
 }
 
-absl::Status SettleIn(Surroundings surroundings) {
+absl::Status ApplySurroundings(Surroundings surroundings) {
   int floor = 0;
   for (const auto& [number, source] : surroundings.descriptors) {
     floor = std::max(floor, number + 1);

@@ -1,5 +1,6 @@
-// What a child is given besides its function: the parent's surroundings at the
-// moment of launch, changed as the options say.
+// What a child is given besides its function: the parent's environment,
+// directory, streams, limits and so on at the moment of launch, changed as
+// ProcessOptions say.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_SURROUNDINGS_SURROUNDINGS_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_SURROUNDINGS_SURROUNDINGS_H_
@@ -19,7 +20,7 @@
 
 namespace tine::internal {
 
-// What is absent or empty is left as the child has it.
+// A field that is absent or empty leaves that setting as the child has it.
 struct Surroundings {
   struct Limit {
     int resource = 0;
@@ -35,7 +36,8 @@ struct Surroundings {
   std::optional<std::string> environment;
   DescriptorPtr directory;
   std::optional<int> umask;
-  // The number that each is to have. A null one is a copy of standard output.
+  // Each descriptor to pass, with the number that it is to have in the child. A
+  // null one stands for a copy of the child's standard output.
   std::vector<std::pair<int, DescriptorPtr>> descriptors;
   std::vector<Limit> limits;
   std::vector<int> cpus;
@@ -56,17 +58,18 @@ struct Surroundings {
                  &Surroundings::idle_memory_limit, &Surroundings::identity);
 };
 
-// With `inherited`, leaves out what a child made at once by fork gets anyway.
-// `default_threads` applies if neither the options nor the environment give a
-// count. Captured streams are left to the caller.
+// Runs in the parent. With `inherited`, leaves out what a child that is forked
+// at once gets anyway. `default_threads` is the thread count if neither the
+// options nor the environment give one. Pipes for captured streams are left to
+// the caller.
 absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
                                                 bool inherited,
                                                 int default_threads);
 
-// This process's identity, in the form above.
+// This process's user and group ids, in the form of Surroundings::identity.
 std::vector<uint32_t> CurrentIdentity();
 
-// Pointers into `environment`, then a null one.
+// An array for execve or `environ`: pointers into `environment`, then null.
 std::vector<char*> EnvironmentPointers(std::string& environment);
 
 }  // namespace tine::internal

@@ -9,26 +9,29 @@
 
 namespace tine::internal {
 
-// Adds the variables for `threads`; or, if that is 0, those for
-// `default_threads` that the user has not set. 0 for both adds none.
+// Adds to `changes` the variables, such as OMP_NUM_THREADS, that ask for
+// `threads`. If that is 0, adds those that the user has not set, asking for
+// `default_threads`. If both are 0, adds none.
 void AddThreadCounts(
     int threads, int default_threads,
     std::map<std::string, std::optional<std::string>>& changes);
 
-// Tells the loaded libraries what the variables now say. They read them only as
-// they load, which under fork and forkserver is long past.
+// Tells the loaded libraries the counts that those variables now give. The
+// libraries read them only as they load, which under fork and forkserver was in
+// another process.
 void ApplyThreadCounts();
 
 // Ends the calling thread's OpenMP team, which starts again when it is next
-// needed. A forked child would wait for that team for ever.
+// needed. A forked child would otherwise wait for that team for ever.
 void PauseOpenMp();
 
-// The same, for a forkserver, which must have no other thread. LLVM's runtime
-// only puts its team to sleep unless it is told to forget its settings too.
+// Like PauseOpenMp, but also ends the threads of LLVM's runtime, which
+// otherwise only sleep. That loses the runtime's settings, so it is for a
+// forkserver, which must have no other thread.
 void EndOpenMp();
 
-// The same for OpenBLAS, which does so itself on fork, but only after a
-// forkserver has counted threads.
+// Ends OpenBLAS's threads. OpenBLAS does that itself on fork, which is too late
+// for a forkserver's check that it has no other thread.
 void PauseOpenBlas();
 
 }  // namespace tine::internal

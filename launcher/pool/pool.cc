@@ -69,9 +69,10 @@ absl::StatusOr<PoolCore::WorkerPlan> MakeWorkerPlan(
 
   // Replacements come from this template, and never from a parent that has
   // since started threads or CUDA.
-  const Context once{
-      StartMethod::kFork,
-      {.uses_cuda = context.process.uses_cuda, .name = "tine-template"}};
+  const Context once{StartMethod::kFork,
+                     {.uses_cuda = context.process.uses_cuda,
+                      .name = "tine-template",
+                      .fork_safe_threads = context.process.fork_safe_threads}};
   TINE_ASSIGN_OR_RETURN(internal::LaunchPlan plan,
                         internal::MakePlan(once, {.inherited = true}));
   TINE_ASSIGN_OR_RETURN(worker_plan.server, internal::StartForkServer(

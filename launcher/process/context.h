@@ -104,6 +104,10 @@ struct ProcessOptions {
   // The child's number, 3 or more, for each of the parent's descriptors to
   // pass.
   std::map<int, int> descriptors = {};
+  // For LaunchForkServer: the names of threads that may go on running in the
+  // server. Its children lack them, so their library must be safe across fork.
+  // jemalloc's thread needs no mention.
+  std::vector<std::string> fork_safe_threads = {};
 };
 
 struct Context {

@@ -55,8 +55,9 @@ class ForkServer {
 // context's method, and blocks until `preload(arguments...)` has run in it.
 // `preload` is as for Launch, and what it returns is kept, not sent.
 //
-// Errors: the preload's own; or kFailedPrecondition if it left a thread running
-// or started CUDA, which no child could then use.
+// Errors: the preload's own; or kFailedPrecondition if it started CUDA, which
+// no child could then use, or if a thread is left running that the context's
+// `fork_safe_threads` does not name.
 template <typename Function>
 absl::StatusOr<ForkServer> LaunchForkServer(const Context& context,
                                             Function preload,

@@ -3,6 +3,7 @@
 // it.
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,10 +13,12 @@
 #include <iostream>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/core/tensor/tensor.h"
+#include "tine/launcher/pool/pool.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/init.h"
 #include "tine/launcher/process/process.h"
@@ -70,6 +73,18 @@ int Orphan(int x) {
   return x;
 }
 
+// Starts a thread that never ends, as some libraries do when they load.
+void StartThread(const std::string& name) {
+  std::thread thread([] {
+    while (true) pause();
+  });
+  pthread_setname_np(thread.native_handle(), name.c_str());
+  thread.detach();
+}
+
+// 1 if the program started the child itself, and 0 if a server did.
+int IsDirectChildOf(int program) { return getppid() == program ? 1 : 0; }
+
 int setting = 0;
 
 }  // namespace
@@ -78,6 +93,7 @@ int main(int argc, char** argv) {
   const std::string_view job = argc > 1 ? argv[1] : "";
   Task plugin = job == "early_plugin" ? Load(argv[2]) : nullptr;
   if (job == "relative_file") std::ifstream(argv[2]) >> setting;
+  if (job == "early_thread") StartThread(argv[2]);
   if (job == "early_fork" && fork() != 0) {
     int status = 0;
     wait(&status);
@@ -97,6 +113,10 @@ int main(int argc, char** argv) {
   } else if (job == "relative_file") {
     if (chdir("/") != 0) return 1;
     Show(Call([](int) { return setting; }, 0));
+  } else if (job == "early_thread") {
+    Show(Call(&IsDirectChildOf, getpid()));
+    Show(Call(&Nest, 2));
+    Show(tine::LaunchPool({}, {.workers = 1})->Submit(&Square, 7).Get());
   } else if (job == "hangup") {
     Show(Call([](int x) { return x + raise(SIGHUP); }, 7));
   } else if (job == "init_process") {

@@ -124,6 +124,15 @@ TEST_P(ProgramsTest, AForkBeforeInitIsAnErrorAndNotAnEndlessChain) {
               HasSubstr(Forks() ? "49 " : "call Init first"));
 }
 
+TEST_P(ProgramsTest, AThreadBeforeInitMakesTheDefaultServerGiveWayToSpawn) {
+  EXPECT_EQ(Output({Built("plain"), "early_thread", "logger"}), "1 2 49 ");
+}
+
+TEST_P(ProgramsTest, TheDefaultServerForksBesideJemallocsThread) {
+  EXPECT_EQ(Output({Built("plain"), "early_thread", "jemalloc_bg_thd"}),
+            GetParam() == StartMethod::kForkServer ? "0 2 49 " : "1 2 49 ");
+}
+
 TEST_P(ProgramsTest, MainFindsItsRelativePathsAfterTheParentHasMoved) {
   const fs::path folder = test::MakeFolder();
   test::WriteFile(folder / "setting", "12");

@@ -395,5 +395,35 @@ TEST(ForkTest, NoFrameIsLostToAnotherThreadDuringTheFork) {
   });
 }
 
+void StartNamedThread(const std::string& name) {
+  std::thread thread([] {
+    while (true) pause();
+  });
+  pthread_setname_np(thread.native_handle(), name.c_str());
+  thread.detach();
+}
+
+TEST_P(LaunchTest, AServerNamesTheThreadsThatItRefuses) {
+  if (test::kThreadSanitizer) GTEST_SKIP() << "TSan's own threads vary after a fork";
+  EXPECT_TRUE(Fails(LaunchForkServer(context(), &StartNamedThread, "uploader"),
+                    Code::kFailedPrecondition, "named uploader."));
+}
+
+TEST_P(LaunchTest, AServerForksBesideThreadsThatAreSafe) {
+  if (test::kThreadSanitizer) GTEST_SKIP() << "TSan's own threads vary after a fork";
+  Context allowing = context();
+  allowing.process.fork_safe_threads = {"a-name-longer-than-the-kernel-keeps"};
+  for (const char* name : {"jemalloc_bg_thd", "a-name-longer-t"}) {
+    const absl::StatusOr<ForkServer> server =
+        LaunchForkServer(allowing, &StartNamedThread, name);
+    ASSERT_OK(server);
+    // The thread does not block SIGCHLD, and must not swallow a child's exit.
+    for (int i = 0; i < 20; ++i) {
+      EXPECT_EQ(Launch(server->context(), &Square, i)->Join(kPatience).value(),
+                i * i);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tine

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,17 +13,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/os/fd.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/core/os/internal/thread.h"
-#include "tine/launcher/internal/transport/deadline.h"
 #include "tine/launcher/process/internal/call/call_message.h"
 #include "tine/launcher/process/internal/child/child_main.h"
+#include "tine/launcher/process/internal/child/fork_fitness.h"
 #include "tine/launcher/process/internal/child/parent_link.h"
 #include "tine/launcher/process/internal/protocol.h"
-#include "tine/launcher/process/internal/surroundings/thread_counts.h"
 #include "tine/serialization/internal/typed_message.h"
 
 namespace tine::internal {
@@ -38,40 +35,24 @@ void RestoreSignals() {
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
+// The main thread blocks SIGCHLD, to read it from a signalfd. A thread from
+// ProcessOptions::fork_safe_threads may not, and so may be given the signal.
+void PassToMainThread(int signal) {
+  syscall(SYS_tgkill, getpid(), getpid(), signal);
+}
+
 absl::StatusOr<DescriptorPtr> ListenForExits() {
-  const struct sigaction by_default = {};
-  sigaction(SIGCHLD, &by_default, &program_action);
   sigset_t exits;
   sigemptyset(&exits);
   sigaddset(&exits, SIGCHLD);
   pthread_sigmask(SIG_BLOCK, &exits, nullptr);
+  struct sigaction pass_on = {};
+  pass_on.sa_handler = &PassToMainThread;
+  pass_on.sa_flags = SA_RESTART;
+  sigaction(SIGCHLD, &pass_on, &program_action);
   return Descriptor::Open(OnFork::kClose, "make a signalfd", [&] {
     return signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK);
   });
-}
-
-// Checked once: from here on, only tine's code runs in the server.
-absl::Status CheckFitToFork() {
-  if (CudaIsLive()) {
-    return absl::FailedPreconditionError(
-        "CUDA has started in the forkserver, so none of its children could use "
-        "it. Start CUDA after tine::Init and outside the preload function, or "
-        "use spawn");
-  }
-  EndOpenMp();
-  PauseOpenBlas();
-  // Threads that were told to end may take a moment to.
-  const Deadline give_up = DeadlineAfter(absl::Seconds(1));
-  while (const int threads = ForeignThreadCount()) {
-    if (Clock::now() >= give_up) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "The forkserver has ", threads,
-          " other threads, which its children would lack. Start threads after "
-          "tine::Init and outside the preload function, or use spawn"));
-    }
-    poll(nullptr, 0, 1);
-  }
-  return absl::OkStatus();
 }
 
 // Each child gets its streams from the parent. Holding these would only keep a
@@ -146,14 +127,17 @@ class Server {
 
 }  // namespace
 
-absl::Status ServeForks(bool has_preload) {
+absl::Status ServeForks(bool has_preload,
+                        const std::vector<std::string>& safe_threads,
+                        absl::Duration wait_for_threads) {
   ParentLink& parent = ParentLink::Get();
   std::shared_ptr<void> preloaded;
   if (has_preload) {
     TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
     TINE_RETURN_IF_ERROR(RunCall(std::move(call), preloaded).status());
   }
-  TINE_RETURN_IF_ERROR(CheckFitToFork());
+  // Once is enough: from here on, the main thread runs only tine's code.
+  TINE_RETURN_IF_ERROR(CheckFitToFork(safe_threads, wait_for_threads));
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr exits, ListenForExits());
   CloseStandardStreams();
   TINE_RETURN_IF_ERROR(parent.Send(FrameType::kReady, 0));

@@ -15,6 +15,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -41,6 +42,8 @@ struct LaunchPlan {
   // The server to use under kForkServer; null for the default one.
   std::shared_ptr<ForkServerClient> server = nullptr;
   bool uses_cuda = false;
+  // For a child that is to be a forkserver.
+  std::vector<std::string> fork_safe_threads = {};
 };
 
 class Child : public std::enable_shared_from_this<Child> {

@@ -37,13 +37,28 @@ absl::StatusOr<std::shared_ptr<ForkServerClient>> ForkServerClient::Default() {
     // The program may have dropped root by the time of a restart.
     plan.surroundings.identity.clear();
     client = std::make_shared<ForkServerClient>(std::move(plan), std::nullopt);
+    // The program's first launch waits for a refusal, which only means spawn.
+    client->wait_for_threads_ = absl::Milliseconds(200);
   }
   TINE_RETURN_IF_ERROR(client->EnsureRunning());
   return client;
 }
 
+bool ForkServerClient::DefaultBecomesReady(Reactor::Lock& lock) {
+  constexpr absl::Duration kLongestStart = absl::Seconds(10);
+  const std::shared_ptr<ForkServerClient>& client =
+      PerProcess<DefaultServer>().client;
+  if ((client != nullptr && client->refused_) || !Default().ok()) return false;
+  Reactor::Get().RunUntil(
+      lock, [&] { return client->ready() || !client->running(); },
+      DeadlineAfter(kLongestStart));
+  return client->ready();
+}
+
 absl::StatusOr<Message> ForkServerClient::MainCall() const {
-  return EncodeCall(MakeCall(&ServeForks, WriterOf(preload_.has_value())),
+  return EncodeCall(MakeCall(&ServeForks, WriterOf(preload_.has_value(),
+                                                   plan_.fork_safe_threads,
+                                                   wait_for_threads_)),
                     Destination::kOneReader);
 }
 
@@ -134,13 +149,13 @@ void ForkServerClient::OnExit() {
   const std::shared_ptr<Child> process = std::exchange(process_, nullptr);
   ready_ = false;
   // An error that it returned, unlike a kill, would only happen again.
-  const bool refused = process->result().has_value();
-  death_ = refused ? process->result().Take().status()
-                   : process->DeathStatus("The forkserver, process", "");
+  refused_ = process->result().has_value();
+  death_ = refused_ ? process->result().Take().status()
+                    : process->DeathStatus("The forkserver, process", "");
   if (death_.ok()) death_ = absl::DataLossError("The forkserver misbehaved");
   const absl::Status cause = death_;
   for (const auto& [id, child] : std::exchange(children_, {})) {
-    child->OnServerLost(cause, refused);
+    child->OnServerLost(cause, refused_);
   }
 }
 

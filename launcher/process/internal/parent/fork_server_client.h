@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "tine/launcher/internal/handle/owned.h"
 #include "tine/launcher/process/internal/parent/child.h"
 #include "tine/launcher/process/internal/protocol.h"
@@ -26,6 +27,9 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   // The default server, which this starts if it is not running. Does not wait
   // for it to be ready.
   static absl::StatusOr<std::shared_ptr<ForkServerClient>> Default();
+  // Waits, for a limited time, to see whether the default server can serve.
+  // Once it has refused to, it is not started again.
+  static bool DefaultBecomesReady(Reactor::Lock& lock);
 
   ForkServerClient(LaunchPlan plan, std::optional<Message> preload)
       : plan_(std::move(plan)), preload_(std::move(preload)) {}
@@ -66,6 +70,10 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   std::shared_ptr<Child> process_;
   bool ready_ = false;
   bool released_ = false;
+  // Whether the server last ended by returning an error, and not by a crash.
+  bool refused_ = false;
+  // How long the server waits for its other threads to end before it refuses.
+  absl::Duration wait_for_threads_ = absl::Seconds(1);
   absl::Status death_;
   uint64_t next_id_ = 1;
   std::unordered_map<uint64_t, ServedChild*> children_;

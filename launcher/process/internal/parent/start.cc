@@ -10,6 +10,7 @@
 #include "tine/launcher/process/internal/parent/direct_child.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/served_child.h"
+#include "tine/launcher/process/internal/surroundings/startup_state.h"
 
 namespace tine::internal {
 namespace {
@@ -51,9 +52,17 @@ absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
       .method = context.start_method,
       .capture_output = CaptureLimit(context.process.standard_output),
       .capture_error = CaptureLimit(context.process.standard_error),
-      .uses_cuda = context.process.uses_cuda};
+      .uses_cuda = context.process.uses_cuda,
+      .fork_safe_threads = context.process.fork_safe_threads};
   if (context.fork_server && plan.method == StartMethod::kForkServer) {
     TINE_ASSIGN_OR_RETURN(plan.server, context.fork_server->server());
+  } else if (plan.method == StartMethod::kForkServer && HadThreadsAtInit()) {
+    // The default server runs the same code up to Init, so it has those threads
+    // too, and may refuse to fork. A spawned child gives the same results.
+    Reactor::Lock lock = Reactor::Acquire();
+    if (!ForkServerClient::DefaultBecomesReady(lock)) {
+      plan.method = StartMethod::kSpawn;
+    }
   }
   TINE_ASSIGN_OR_RETURN(plan.surroundings,
                         GatherSurroundings(context.process, options.inherited,

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "tine/core/os/internal/proc_file.h"
+#include "tine/core/os/internal/thread.h"
 
 namespace tine::internal {
 namespace {
@@ -16,6 +17,7 @@ struct StartupState {
   std::vector<std::string> arguments;
   struct sigaction actions[NSIG] = {};
   std::fenv_t floating_point = {};
+  bool had_threads = ForeignThreadCount() > 0;
 };
 
 constinit std::atomic<const StartupState*> recorded{nullptr};
@@ -61,6 +63,11 @@ void RecordStartupState(int argc, char** argv) {
 const std::vector<std::string>* StartupArguments() {
   const StartupState* state = recorded.load();
   return state ? &state->arguments : nullptr;
+}
+
+bool HadThreadsAtInit() {
+  const StartupState* state = recorded.load();
+  return state != nullptr && state->had_threads;
 }
 
 std::vector<int> StartupIgnoredSignals() {

@@ -25,6 +25,9 @@ void RecordStartupState(int argc, char** argv);
 // The command line to spawn with, or null if Init has not been called.
 const std::vector<std::string>* StartupArguments();
 
+// Whether the program had other threads when it called Init.
+bool HadThreadsAtInit();
+
 // The signals that were ignored at Init, as nohup and shells arrange.
 std::vector<int> StartupIgnoredSignals();
 

@@ -43,8 +43,7 @@ enum class Destination : uint8_t {
   // One reader. The elements go in a recycled buffer.
   kOneReader,
   // Several readers one after another, such as the attempts at a task. The
-  // elements stay on the heap, and are copied to a recycled buffer at each
-  // send.
+  // elements go in a recycled buffer, which each reader maps copy-on-write.
   kReadersInTurn,
   // Several readers at once. The elements go in sealed memory, which each
   // reader maps copy-on-write.

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/internal/heap.h"
+#include "tine/core/memory/internal/lease.h"
+#include "tine/core/memory/internal/lease_import.h"
 #include "tine/core/memory/internal/mapped_storage.h"
 #include "tine/core/memory/internal/recycler.h"
 #include "tine/core/memory/internal/shared_allocator.h"
@@ -147,14 +149,25 @@ absl::Status MessageEncoder::PlaceTensor(const Tensor& tensor,
   }
   if (tensor.size() == 0) return absl::OkStatus();
   const StoragePtr& storage = TensorAccess::storage(tensor);
-  const bool hand_over = destination_ == Destination::kOneReader &&
-                         owns_value() && storage->can_hand_over() &&
-                         TensorAccess::IsSoleOwner(tensor);
-  if (hand_over ||
+  if (CanHandOver(tensor) ||
       (storage->shared() && destination_ != Destination::kStored)) {
     return AttachStorage(tensor, out);
   }
   return CopyElements(tensor, out);
+}
+
+// Whether the receiver can be given the tensor's recycled buffer, and no copy.
+bool MessageEncoder::CanHandOver(const Tensor& tensor) const {
+  const Storage& storage = *TensorAccess::storage(tensor);
+  const bool in_turn = destination_ == Destination::kReadersInTurn;
+  if ((destination_ != Destination::kOneReader && !in_turn) || !owns_value() ||
+      !storage.can_hand_over() || !TensorAccess::IsSoleOwner(tensor)) {
+    return false;
+  }
+  if (!in_turn && !IsReceivedBuffer(storage)) return true;
+  // Here the user asked for no hand-over, so the result must be like a copy:
+  // dense, and not holding on to a much larger buffer.
+  return tensor.is_contiguous() && 2 * tensor.nbytes() > storage.size();
 }
 
 // Whether a forked child can use the tensor where it is. That is allowed only
@@ -167,6 +180,14 @@ bool MessageEncoder::CanInherit(const Tensor& tensor) {
          tensor.is_contiguous() && placed_.emplace(storage, 0).second;
 }
 
+// Keeps one reader's writes to a recycled buffer from reaching the next reader.
+void MessageEncoder::ProtectFromReader(Handle& handle) const {
+  if (destination_ == Destination::kReadersInTurn &&
+      handle.kind == HandleKind::kLeased) {
+    MakeCopyOnWrite(handle);
+  }
+}
+
 absl::Status MessageEncoder::AttachStorage(const Tensor& tensor,
                                            schema::Tensor::Builder out) {
   const StoragePtr& piece = TensorAccess::storage(tensor);
@@ -176,6 +197,7 @@ absl::Status MessageEncoder::AttachStorage(const Tensor& tensor,
       storage.get(), static_cast<uint32_t>(message_.attachments.size()));
   if (is_new) {
     TINE_ASSIGN_OR_RETURN(Handle handle, storage->Export());
+    ProtectFromReader(handle);
     message_.attachments.push_back({std::move(handle), storage});
   }
   SetStrides(out, tensor.strides());
@@ -228,13 +250,15 @@ absl::Status MessageEncoder::FillBulk() {
                          .descriptors = {std::move(file)}};
     return absl::OkStatus();
   }
-  if (destination_ == Destination::kReadersInTurn || LeasesAreScarce()) {
+  if (LeasesAreScarce()) {
     TINE_ASSIGN_OR_RETURN(bulk.storage,
                           AllocateHeap(bulk_size_, /*zeroed=*/false));
   } else {
     TINE_ASSIGN_OR_RETURN(bulk.storage,
                           AcquireBuffer(bulk_size_, OnFork::kClose));
-    TINE_ASSIGN_OR_RETURN(bulk.handle, bulk.storage->Export());
+    TINE_ASSIGN_OR_RETURN(Handle handle, bulk.storage->Export());
+    ProtectFromReader(handle);
+    bulk.handle = std::move(handle);
   }
   return fill(bulk.storage->data());
 }

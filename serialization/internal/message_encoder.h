@@ -57,6 +57,8 @@ class MessageEncoder final : public Encoder {
   absl::Status PlaceTensor(const Tensor& tensor, schema::Tensor::Builder out);
   absl::Status AttachStorage(const Tensor& tensor, schema::Tensor::Builder out);
   absl::Status CopyElements(const Tensor& tensor, schema::Tensor::Builder out);
+  bool CanHandOver(const Tensor& tensor) const;
+  void ProtectFromReader(Handle& handle) const;
   bool CanInherit(const Tensor& tensor);
   absl::Status FillBulk();
 

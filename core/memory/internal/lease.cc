@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include <atomic>
+#include <cstddef>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/idle_memory.h"
@@ -14,6 +16,17 @@ namespace {
 constinit std::atomic<size_t> kept_bytes_limit{kDefaultIdleMemoryLimit};
 
 }  // namespace
+
+Handle LeaseHandle(const LeaseMetadata& metadata, DescriptorPtr lease) {
+  return {.kind = HandleKind::kLeased,
+          .metadata = std::string(reinterpret_cast<const char*>(&metadata),
+                                  sizeof metadata),
+          .descriptors = {std::move(lease)}};
+}
+
+void MakeCopyOnWrite(Handle& lease) {
+  lease.metadata[offsetof(LeaseMetadata, copy_on_write)] = 1;
+}
 
 size_t KeptBytesLimit() { return kept_bytes_limit.load(); }
 void SetKeptBytesLimit(size_t bytes) { kept_bytes_limit.store(bytes); }

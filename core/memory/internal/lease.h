@@ -30,7 +30,15 @@ struct LeaseMetadata {
   uint64_t size = 0;
   // The process that will reuse the buffer, or 0 if none will.
   int64_t owner = 0;
+  // If not 0, the receiver's writes go to pages of its own, so that the sender
+  // can send the same contents again.
+  uint64_t copy_on_write = 0;
 };
+
+// A kLeased handle for the buffer that `lease` is open on.
+Handle LeaseHandle(const LeaseMetadata& metadata, DescriptorPtr lease);
+// Sets `copy_on_write` in a handle that LeaseHandle made.
+void MakeCopyOnWrite(Handle& lease);
 
 // The most bytes that a process keeps for reuse; see SetIdleMemoryLimit.
 size_t KeptBytesLimit();

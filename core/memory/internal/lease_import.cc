@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -73,21 +74,61 @@ class MappingCache {
   std::list<Entry> entries_;  // Most recently used first.
 };
 
+// Counts the received buffers whose descriptor is kept open, so that they can
+// be passed on. They may use an eighth of the process's descriptors; a buffer
+// that arrives beyond that is copied if it is sent again.
+struct KeptDescriptors {
+  bool TryAdd() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (++count <= std::min<size_t>(limit.rlim_cur / 8, 1024)) return true;
+    --count;
+    return false;
+  }
+
+  std::atomic<size_t> count{0};
+};
+
 class IncomingStorage final : public LeasedStorage {
  public:
   IncomingStorage(SharedMapping contents, size_t size,
-                  std::optional<Mapping> lease)
+                  std::optional<Mapping> lease, DescriptorPtr descriptor)
       : LeasedStorage(contents->data(), size),
         contents_(std::move(contents)),
-        lease_(std::move(lease)) {}
+        lease_(std::move(lease)),
+        descriptor_(PerProcess<KeptDescriptors>().TryAdd()
+                        ? std::move(descriptor)
+                        : nullptr) {}
+
+  ~IncomingStorage() override {
+    if (descriptor_ && !inherited()) --PerProcess<KeptDescriptors>().count;
+  }
 
   const Mapping* pages() const override { return contents_.get(); }
+  bool can_hand_over() const override { return descriptor_ && !inherited(); }
+
+  // The handle names no owner, so the next receiver does not cache its mapping.
+  // It would not hear of the owner's death, and would keep the pages for good.
+  absl::StatusOr<Handle> Export() const override {
+    return LeaseHandle({.size = size()}, descriptor_);
+  }
 
  private:
   SharedMapping contents_;
   // A one-page mapping of the lease's descriptor, which keeps the lease alive.
   // Empty if `contents_` maps that descriptor itself.
   std::optional<Mapping> lease_;
+  DescriptorPtr descriptor_;
+};
+
+// A private mapping of the lease's descriptor, which keeps the lease alive.
+class CopyOnWriteLease final : public LeasedStorage {
+ public:
+  CopyOnWriteLease(Mapping mapping, size_t size)
+      : LeasedStorage(mapping.data(), size), mapping_(std::move(mapping)) {}
+
+ private:
+  Mapping mapping_;
 };
 
 absl::StatusOr<SharedMapping> MapContents(int fd, size_t size) {
@@ -125,15 +166,27 @@ absl::StatusOr<StoragePtr> ImportLease(const Handle& handle) {
   if (metadata.size > file.size) {
     return absl::DataLossError("A message claims more than its buffer holds");
   }
+  if (metadata.copy_on_write != 0) {
+    TINE_ASSIGN_OR_RETURN(
+        Mapping mapping,
+        Mapping::Create(fd, file.size, PROT_READ | PROT_WRITE, MAP_PRIVATE));
+    return std::make_shared<CopyOnWriteLease>(std::move(mapping),
+                                              metadata.size);
+  }
   if (SharedMapping contents = LastingMapping(fd, file, metadata.owner)) {
     TINE_ASSIGN_OR_RETURN(Mapping lease,
                           Mapping::Create(fd, 1, PROT_NONE, MAP_SHARED));
     return std::make_shared<IncomingStorage>(std::move(contents), metadata.size,
-                                             std::move(lease));
+                                             std::move(lease),
+                                             handle.descriptors[0]);
   }
   TINE_ASSIGN_OR_RETURN(SharedMapping contents, MapContents(fd, file.size));
   return std::make_shared<IncomingStorage>(std::move(contents), metadata.size,
-                                           std::nullopt);
+                                           std::nullopt, handle.descriptors[0]);
+}
+
+bool IsReceivedBuffer(const Storage& storage) {
+  return dynamic_cast<const IncomingStorage*>(&storage) != nullptr;
 }
 
 void ForgetBuffersOf(pid_t owner) { PerProcess<MappingCache>().Forget(owner); }

@@ -18,6 +18,9 @@ namespace tine::internal {
 // Thread-safe.
 absl::StatusOr<StoragePtr> ImportLease(const Handle& handle);
 
+// Whether `storage` came from ImportLease, and maps the sender's own pages.
+bool IsReceivedBuffer(const Storage& storage);
+
 // Drops the cached mappings of the buffers of `owner`, a process that will send
 // no more.
 void ForgetBuffersOf(pid_t owner);

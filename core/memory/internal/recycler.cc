@@ -137,12 +137,7 @@ class OutgoingStorage final : public LeasedStorage {
   const Mapping* pages() const override { return &buffer_->mapping; }
 
   absl::StatusOr<Handle> Export() const override {
-    const LeaseMetadata metadata{.size = size(), .owner = owner_};
-    return Handle{
-        .kind = HandleKind::kLeased,
-        .metadata = std::string(reinterpret_cast<const char*>(&metadata),
-                                sizeof metadata),
-        .descriptors = {lease_}};
+    return LeaseHandle({.size = size(), .owner = owner_}, lease_);
   }
 
  private:

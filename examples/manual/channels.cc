@@ -26,9 +26,7 @@ absl::StatusOr<float> SumOfCorners(const tine::Context& context) {
   channel->sender.Close();  // Or this copy would keep the stream open.
 
   float sum = 0;
-  while (true) {
-    absl::StatusOr<tine::Tensor> frame = channel->receiver.Receive();
-    if (absl::IsOutOfRange(frame.status())) break;
+  for (absl::StatusOr<tine::Tensor>& frame : channel->receiver.Messages()) {
     if (!frame.ok()) return frame.status();
     sum += frame->values<const float>()->front();
   }

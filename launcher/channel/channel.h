@@ -15,6 +15,7 @@
 #ifndef TINE_LAUNCHER_CHANNEL_CHANNEL_H_
 #define TINE_LAUNCHER_CHANNEL_CHANNEL_H_
 
+#include <iterator>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -25,6 +26,7 @@
 #include "absl/time/time.h"
 #include "tine/launcher/channel/internal/ends.h"
 #include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/one_pass_iterator.h"
 #include "tine/serialization/codec.h"
 #include "tine/serialization/internal/wire.h"
 
@@ -103,6 +105,36 @@ class Sender {
   internal::SendingEnd end_;
 };
 
+// What Receiver::Messages gives: a range for one pass. `Source` is the
+// receiver, or a reference to it. Not thread-safe.
+template <typename T, typename Source>
+class [[nodiscard]] MessageRange {
+ public:
+  using value_type = absl::StatusOr<T>;
+  using iterator = internal::OnePassIterator<MessageRange, value_type>;
+
+  explicit MessageRange(Source receiver)
+      : receiver_(std::forward<Source>(receiver)) {}
+
+  iterator begin() { return ++iterator(this); }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  friend iterator;
+
+  void Advance() {
+    current_.reset();
+    if (closed_) return;
+    closed_ = !receiver_.PollableFd().ok();
+    current_.emplace(receiver_.Receive());
+    if (absl::IsOutOfRange(current_->status())) current_.reset();
+  }
+
+  Source receiver_;
+  bool closed_ = false;
+  std::optional<value_type> current_;
+};
+
 template <typename T>
 class Receiver {
  public:
@@ -122,6 +154,16 @@ class Receiver {
 
   // The same without blocking: an empty channel is kUnavailable.
   absl::StatusOr<T> TryReceive() const { return Take(std::nullopt); }
+
+  // What Receive gives, as a range that ends with the stream. A closed receiver
+  // gives its error once. The receiver must outlive the range, unless it is a
+  // temporary.
+  MessageRange<T, const Receiver&> Messages() const& {
+    return MessageRange<T, const Receiver&>(*this);
+  }
+  MessageRange<T, Receiver> Messages() && {
+    return MessageRange<T, Receiver>(std::move(*this));
+  }
 
   // A descriptor for poll or epoll that is readable while a message waits, and
   // at the end of the stream. Another receiver may be quicker, so follow it

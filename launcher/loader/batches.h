@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tine/launcher/internal/handle/one_pass_iterator.h"
 #include "tine/launcher/loader/internal/parent/untyped_loader.h"
 #include "tine/serialization/internal/wire.h"
 
@@ -27,29 +28,7 @@ template <typename Batch>
 class Batches {
  public:
   using value_type = absl::StatusOr<Batch>;
-
-  class iterator {
-   public:
-    using value_type = Batches::value_type;
-    using difference_type = std::ptrdiff_t;
-
-    value_type& operator*() const { return batches_->current_.value(); }
-    value_type* operator->() const { return &**this; }
-    iterator& operator++() {
-      batches_->Advance();
-      return *this;
-    }
-    void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t /*end*/) const {
-      return !batches_->current_;
-    }
-
-   private:
-    friend Batches;
-    explicit iterator(Batches* batches) : batches_(batches) {}
-
-    Batches* batches_;
-  };
+  using iterator = internal::OnePassIterator<Batches, value_type>;
 
   // A second loop goes on after the last batch that the first one saw.
   iterator begin() { return ++iterator(this); }
@@ -57,6 +36,7 @@ class Batches {
 
  private:
   friend Loader<Batch>;
+  friend iterator;
   explicit Batches(internal::EpochCursor cursor) : cursor_(std::move(cursor)) {}
 
   void Advance() {

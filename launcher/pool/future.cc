@@ -95,4 +95,26 @@ absl::Status FutureHandle::CallWhenDone(internal::TaskCallback callback) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<size_t> internal::WaitForAnyFuture(
+    absl::Span<const FutureHandle* const> futures, absl::Duration timeout) {
+  if (futures.empty())
+    return absl::InvalidArgumentError("WaitAny needs at least one future");
+  for (const FutureHandle* future : futures) {
+    if (future == nullptr || !future->task_) return InertHandleError();
+  }
+  size_t index = 0;
+  const auto any_done = [&] {
+    for (index = 0; index < futures.size(); ++index) {
+      if (futures[index]->task_->done()) return true;
+    }
+    return false;
+  };
+  Reactor::Lock lock = Reactor::Acquire();
+  if (Reactor::Get().RunUntil(lock, any_done, DeadlineAfter(timeout)))
+    return index;
+  return FailureStatus({.kind = Failure::Kind::kTimedOut},
+                       absl::StrCat("None of the tasks has ended after ",
+                                    absl::FormatDuration(timeout)));
+}
+
 }  // namespace tine

@@ -6,21 +6,31 @@
 #ifndef TINE_LAUNCHER_POOL_FUTURE_H_
 #define TINE_LAUNCHER_POOL_FUTURE_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "tine/launcher/internal/handle/factory.h"
 #include "tine/launcher/internal/handle/owned.h"
 #include "tine/launcher/process/internal/call/call.h"
 
 namespace tine {
+
+class FutureHandle;
+
 namespace internal {
 struct Task;
+class Submitter;
+absl::StatusOr<size_t> WaitForAnyFuture(
+    absl::Span<const FutureHandle* const> futures, absl::Duration timeout);
 // Decodes a finished task's result with the reader, which is null for void.
 using ResultSource = absl::FunctionRef<absl::Status(const ValueReader*)>;
 }  // namespace internal
@@ -52,7 +62,9 @@ class FutureHandle {
       absl::AnyInvocable<void(internal::ResultSource)> callback);
 
  private:
-  friend class PoolHandle;
+  friend class internal::Submitter;
+  friend absl::StatusOr<size_t> internal::WaitForAnyFuture(
+      absl::Span<const FutureHandle* const> futures, absl::Duration timeout);
 
   explicit FutureHandle(std::shared_ptr<internal::Task> task);
 
@@ -94,6 +106,26 @@ class Future : public FutureHandle {
   friend struct internal::Factory;
   explicit Future(FutureHandle handle) : FutureHandle(std::move(handle)) {}
 };
+
+// Blocks until one of `futures` is done, and gives the first such index; or
+// kDeadlineExceeded. They may be of different pools and types. With many
+// futures, a pool's PollableFd and TakeFinished scale better.
+template <typename = void>  // So that WaitAny({}) means the one for processes.
+absl::StatusOr<size_t> WaitAny(
+    absl::Span<const FutureHandle* const> futures,
+    absl::Duration timeout = absl::InfiniteDuration()) {
+  return internal::WaitForAnyFuture(futures, timeout);
+}
+
+template <typename T>
+absl::StatusOr<size_t> WaitAny(
+    const std::vector<Future<T>>& futures,
+    absl::Duration timeout = absl::InfiniteDuration()) {
+  std::vector<const FutureHandle*> handles;
+  handles.reserve(futures.size());
+  for (const Future<T>& future : futures) handles.push_back(&future);
+  return internal::WaitForAnyFuture(handles, timeout);
+}
 
 }  // namespace tine
 

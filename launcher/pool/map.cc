@@ -1,6 +1,6 @@
 #include "tine/launcher/pool/map.h"
 
-#include "tine/launcher/pool/internal/parent/map_state.h"
+#include "tine/launcher/pool/internal/parent/map/map_state.h"
 
 namespace tine::internal {
 

@@ -5,6 +5,11 @@
 // but if the pool has failed or closed, the range ends with errors that say so.
 // Destroying it cancels the tasks that have not started, and does not block.
 // Not thread-safe.
+//
+// These results can be the input of another map, as a stage. If that map's
+// function takes a T and not a StatusOr<T>, an error passes through in its
+// place without a call. The results are moved onward, so large tensors are not
+// copied.
 
 #ifndef TINE_LAUNCHER_POOL_MAP_H_
 #define TINE_LAUNCHER_POOL_MAP_H_
@@ -15,9 +20,12 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "tine/launcher/internal/handle/factory.h"
+#include "tine/launcher/internal/handle/one_pass_iterator.h"
 #include "tine/launcher/internal/handle/owned.h"
 #include "tine/launcher/process/internal/call/call.h"
 
@@ -34,6 +42,8 @@ class MapCursor {
   // Waits for the next result and gives its index; nothing at the end.
   std::optional<size_t> Advance();
   absl::Status Read(const ValueReader* read);
+  // Null if the cursor is inert.
+  MapState* state() const { return state_.get(); }
 
  private:
   Owned<MapState> state_;
@@ -50,33 +60,12 @@ struct Indexed {
 };
 
 template <typename T, bool kOrdered = true>
-class MapResults {
+class [[nodiscard("A map runs only as its results are read; see MapAll")]]
+MapResults {
  public:
   using value_type =
       std::conditional_t<kOrdered, internal::Outcome<T>, Indexed<T>>;
-
-  class iterator {
-   public:
-    using value_type = MapResults::value_type;
-    using difference_type = std::ptrdiff_t;
-
-    value_type& operator*() const { return results_->current_.value(); }
-    value_type* operator->() const { return &**this; }
-    iterator& operator++() {
-      results_->Advance();
-      return *this;
-    }
-    void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t /*end*/) const {
-      return !results_->current_;
-    }
-
-   private:
-    friend class MapResults;
-    explicit iterator(MapResults* results) : results_(results) {}
-
-    MapResults* results_;
-  };
+  using iterator = internal::OnePassIterator<MapResults, value_type>;
 
   // A second loop goes on after the last result that the first one saw.
   iterator begin() { return ++iterator(this); }
@@ -84,6 +73,10 @@ class MapResults {
 
  private:
   friend struct internal::Factory;
+  friend iterator;
+  friend internal::MapState* StageOf(const MapResults& results) {
+    return results.cursor_.state();
+  }
   explicit MapResults(internal::MapCursor cursor)
       : cursor_(std::move(cursor)) {}
 
@@ -105,6 +98,28 @@ class MapResults {
   std::optional<value_type> current_;
 };
 
+namespace internal {
+
+// What Pool::MapAll gives.
+template <typename T>
+auto Collect(MapResults<T> results) {
+  if constexpr (std::is_void_v<T>) {
+    for (const absl::Status& status : results) {
+      if (!status.ok()) return status;
+    }
+    return absl::OkStatus();
+  } else {
+    using All = absl::StatusOr<std::vector<T>>;
+    std::vector<T> values;
+    for (absl::StatusOr<T>& result : results) {
+      if (!result.ok()) return All(result.status());
+      values.push_back(*std::move(result));
+    }
+    return All(std::move(values));
+  }
+}
+
+}  // namespace internal
 }  // namespace tine
 
 #endif  // TINE_LAUNCHER_POOL_MAP_H_

@@ -45,9 +45,20 @@ struct TaskOptions {
 struct MapOptions {
   // The most items that are taken from the range but not yet given back as
   // results. 0 means four for each worker, and up to 1,024 for each while the
-  // tasks are tiny and quick.
+  // tasks are tiny and quick. For a batched function it means two batches for
+  // each worker, and one more.
   size_t max_in_flight = 0;
   TaskOptions task = {};
+};
+
+struct BatchingOptions {
+  // The most items in one call.
+  int max_batch = 16;
+  // How long an item may wait for others to join it, although a worker is free.
+  absl::Duration max_wait = absl::Milliseconds(1);
+  // How many items may wait for a call before Submit blocks. 0 means the pool's
+  // `max_queued`. A map has a bound of its own instead.
+  size_t max_queued = 0;
 };
 
 struct PoolCounters {

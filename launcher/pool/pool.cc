@@ -6,8 +6,9 @@
 #include "tine/core/os/cpus.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
-#include "tine/launcher/pool/internal/parent/map_state.h"
+#include "tine/launcher/pool/internal/parent/map/map_state.h"
 #include "tine/launcher/pool/internal/parent/pool_core.h"
+#include "tine/launcher/pool/internal/submitter.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/start.h"
 
@@ -18,7 +19,6 @@ using internal::DeadlineAfter;
 using internal::InertHandleError;
 using internal::PoolCore;
 using internal::Reactor;
-using internal::Task;
 using internal::TaskPtr;
 
 absl::Status CheckSize(int workers) {
@@ -81,13 +81,6 @@ absl::StatusOr<PoolCore::WorkerPlan> MakeWorkerPlan(
                         worker_plan.server->server());
   worker_plan.launch.method = StartMethod::kForkServer;
   return worker_plan;
-}
-
-// A task that is refused has no id, and so is not one for TakeFinished.
-void Enqueue(PoolCore& core, const TaskPtr& task) {
-  task->report_to = core.finished();
-  core.Submit({&task, 1});
-  if (task->id == 0) task->StopReporting();
 }
 
 // Takes the reactor's lock and handles what has happened, without waiting for
@@ -239,37 +232,12 @@ std::vector<pid_t> PoolHandle::worker_pids() const {
 
 FutureHandle PoolHandle::SubmitCall(const TaskOptions& options,
                                     const internal::Call& call) {
-  if (!core_) return FutureHandle(nullptr);
-  const TaskPtr task = Task::Make(call, options, core_->options());
-  Reactor::Lock lock = Reactor::Acquire();
-  Reactor::Get().RunUntil(
-      lock, [&] { return !core_->full() || !core_->CheckOpen().ok(); },
-      internal::kNever);
-  Enqueue(*core_, task);
-  return FutureHandle(task);
+  return internal::Submitter(core_.get()).Submit(options, call);
 }
 
 absl::StatusOr<FutureHandle> PoolHandle::TrySubmitCall(
     const TaskOptions& options, const internal::Call& call) {
-  if (!core_) return InertHandleError();
-  const auto check_room = [&] {
-    TINE_RETURN_IF_ERROR(core_->CheckOpen());
-    if (!core_->full()) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat(
-        "The pool's queue is full, with `max_queued` at ",
-        core_->options().max_queued, ". Try again when a task has ended"));
-  };
-  // Before as well as after, so that a refusal is cheap.
-  Reactor::Lock lock = Reactor::Acquire();
-  TINE_RETURN_IF_ERROR(check_room());
-  lock.unlock();
-  const TaskPtr task = Task::Make(call, options, core_->options());
-  lock.lock();
-  TINE_RETURN_IF_ERROR(check_room());
-  Enqueue(*core_, task);
-  if (task->id == 0) return task->result.Take().status();
-  lock.unlock();
-  return FutureHandle(task);
+  return internal::Submitter(core_.get()).TrySubmit(options, call);
 }
 
 internal::MapCursor PoolHandle::StartMap(
@@ -277,7 +245,17 @@ internal::MapCursor PoolHandle::StartMap(
     std::unique_ptr<internal::MapSource> source) {
   if (!core_) return internal::MapCursor(nullptr);
   return internal::MapCursor(std::make_shared<internal::MapState>(
-      core_.shared(), std::move(options), ordered, std::move(source)));
+      core_.shared(), nullptr, std::move(options), ordered, std::move(source)));
+}
+
+internal::BatchedHandle PoolHandle::MakeBatched(internal::Thunk thunk,
+                                                uintptr_t function,
+                                                BatchingOptions options) const {
+  if (!core_) return {nullptr, nullptr};
+  const auto no_arguments = internal::WriterOf();
+  return {core_.shared(), std::make_shared<internal::Batcher>(
+                              internal::Call{thunk, function, no_arguments},
+                              options, core_->options())};
 }
 
 }  // namespace tine

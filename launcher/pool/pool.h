@@ -13,6 +13,8 @@
 
 #include <sys/types.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <tuple>
 #include <type_traits>
@@ -24,8 +26,10 @@
 #include "absl/time/time.h"
 #include "tine/launcher/internal/handle/factory.h"
 #include "tine/launcher/internal/handle/owned.h"
-#include "tine/launcher/pool/future.h"  // IWYU pragma: export
-#include "tine/launcher/pool/internal/parent/map_source.h"
+#include "tine/launcher/pool/batched.h"  // IWYU pragma: export
+#include "tine/launcher/pool/future.h"   // IWYU pragma: export
+#include "tine/launcher/pool/internal/batched_call.h"
+#include "tine/launcher/pool/internal/parent/map/map_source.h"
 #include "tine/launcher/pool/map.h"          // IWYU pragma: export
 #include "tine/launcher/pool/options.h"      // IWYU pragma: export
 #include "tine/launcher/pool/this_worker.h"  // IWYU pragma: export
@@ -112,6 +116,8 @@ class PoolHandle {
                                              const internal::Call& call);
   internal::MapCursor StartMap(MapOptions options, bool ordered,
                                std::unique_ptr<internal::MapSource> source);
+  internal::BatchedHandle MakeBatched(internal::Thunk thunk, uintptr_t function,
+                                      BatchingOptions options) const;
 
  private:
   friend absl::StatusOr<PoolHandle> internal::StartPool(
@@ -198,6 +204,36 @@ class Pool : public PoolHandle {
                           std::forward<Range>(range), TINE_FORWARDED_ARGUMENTS);
   }
 
+  // The same as Map, but blocks until it has all the results, and gives them as
+  // a StatusOr<std::vector>, or a Status for void. The first error in order
+  // ends it, and cancels the tasks that have not started.
+  template <internal::NotOptions Function, typename Range>
+  auto MapAll(Function function, Range&& range,
+              TINE_ARGUMENTS(Function, kSkip<Function> + 1)) {
+    return internal::Collect(
+        Map(function, std::forward<Range>(range), TINE_FORWARDED_ARGUMENTS));
+  }
+  template <typename Function, typename Range>
+  auto MapAll(MapOptions options, Function function, Range&& range,
+              TINE_ARGUMENTS(Function, kSkip<Function> + 1)) {
+    return internal::Collect(Map(std::move(options), function,
+                                 std::forward<Range>(range),
+                                 TINE_FORWARDED_ARGUMENTS));
+  }
+
+  // Gathers single items into calls of `function([State&,] std::vector<Item>)`;
+  // see batched.h. That returns a std::vector with a Result, a StatusOr<Result>
+  // or a Status for each item, and the vector may be in a StatusOr too. Does
+  // not block. If the options are wrong, every item gets that error.
+  template <typename Function>
+  [[nodiscard]] auto Batched(Function function, BatchingOptions options = {}) {
+    using Call = internal::BatchedCall<StateFor<Function>, Function>;
+    const typename Call::Pointer pointer = function;
+    return internal::Factory::Make<
+        BatchedFunction<typename Call::Item, typename Call::Result>>(
+        MakeBatched(&Call::Run, reinterpret_cast<uintptr_t>(pointer), options));
+  }
+
  private:
   friend struct internal::Factory;
   explicit Pool(PoolHandle handle) : PoolHandle(std::move(handle)) {}
@@ -207,13 +243,19 @@ class Pool : public PoolHandle {
   MapResults<internal::ResultOf<Function>, kOrdered> MakeMap(
       MapOptions options, Function function, Range&& range,
       Extras&&... extras) {
-    using Source = internal::RangeSource<StateFor<Function>, Function, Range,
-                                         internal::Stored<Extras>...>;
+    using Item =
+        std::remove_cvref_t<internal::Argument<Function, kSkip<Function>>>;
+    const auto no_arguments = internal::WriterOf();
+    const internal::Call call =
+        internal::MakeCall<internal::SendResult, StateFor<Function>>(
+            function, no_arguments);
+    auto source = std::make_unique<
+        internal::RangeSource<Item, Range, internal::Stored<Extras>...>>(
+        call.thunk, call.function, std::forward<Range>(range),
+        std::forward<Extras>(extras)...);
     return internal::Factory::Make<
         MapResults<internal::ResultOf<Function>, kOrdered>>(
-        StartMap(std::move(options), kOrdered,
-                 std::make_unique<Source>(function, std::forward<Range>(range),
-                                          std::forward<Extras>(extras)...)));
+        StartMap(std::move(options), kOrdered, std::move(source)));
   }
 };
 

@@ -34,6 +34,8 @@ class Owned {
   }
 
   explicit operator bool() const { return state_ && !origin_.inherited(); }
+  // Null if it is empty.
+  State* get() const { return *this ? state_.get() : nullptr; }
   State* operator->() const { return state_.get(); }
   State& operator*() const { return *state_; }
   const std::shared_ptr<State>& shared() const { return state_; }

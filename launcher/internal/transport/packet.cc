@@ -165,16 +165,21 @@ absl::StatusOr<Packet> Packet::Make(FrameType type, uint64_t id,
   return packet;
 }
 
-bool Packet::TryAppend(FrameType type, uint64_t id, const Message& message) {
-  if (!descriptors.empty() || !message.attachments.empty() ||
-      bytes.size() + sizeof(FrameHeader) + message.body.size() >
+absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
+                      const Message& message) {
+  if (packets.empty() || !packets.back().descriptors.empty() ||
+      !message.attachments.empty() ||
+      packets.back().bytes.size() + sizeof(FrameHeader) + message.body.size() >
           kMaxPacketBytes) {
-    return false;
+    TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message));
+    packets.push_back(std::move(packet));
+    return absl::OkStatus();
   }
+  std::string& bytes = packets.back().bytes;
   Append(bytes,
          FrameHeader{.type = type, .id = id, .body_size = message.body.size()});
   bytes += message.body;
-  return true;
+  return absl::OkStatus();
 }
 
 absl::Status ParsePacket(std::string_view bytes,

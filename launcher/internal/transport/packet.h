@@ -25,6 +25,7 @@ enum class FrameType : uint16_t {
   kCall,
   kForkRequest,
   kTask,
+  kBatchItem,
   kNoMoreTasks,
   // From a child to its parent.
   kStarted,
@@ -37,6 +38,8 @@ enum class FrameType : uint16_t {
   kTaskStarted,
   kTaskResult,
   kTaskError,
+  kItemResult,
+  kItemError,
   kResultsPosted,
   kLingering,
   kGpuFailed,
@@ -61,15 +64,16 @@ struct Packet {
                                      const Message& message,
                                      size_t inline_limit = kMaxPacketBytes);
 
-  // Adds a frame and returns true, unless it does not fit, or the packet or the
-  // message has descriptors.
-  bool TryAppend(FrameType type, uint64_t id, const Message& message);
-
   std::string bytes = {};
   std::vector<DescriptorPtr> descriptors = {};
   // The memory that the descriptors refer to, kept until the packet is sent.
   std::vector<StoragePtr> storages = {};
 };
+
+// Adds a frame to the last of `packets` if it can share that one, and otherwise
+// in a new packet.
+absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
+                      const Message& message);
 
 // Appends the frames in `bytes` to `frames`. `descriptors` are those that came
 // with the packet, or an error if some were lost. Bytes after the last frame

@@ -12,15 +12,17 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tine/launcher/batch/internal/run/batch_splitter.h"
 #include "tine/launcher/batch/internal/run/job_monitor.h"
 #include "tine/launcher/batch/options.h"
 #include "tine/launcher/internal/handle/factory.h"
 #include "tine/launcher/pool/future.h"
+#include "tine/launcher/pool/internal/parent/batch_splitter.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/internal/call/call.h"
 
 namespace tine::internal::batch {
+
+using internal::ItemRange;
 
 // A job's items, and where their results go. Derive from Work<Reply>, below.
 //

@@ -9,6 +9,7 @@
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/transport/deadline.h"
+#include "tine/launcher/pool/internal/child/batch_items.h"
 #include "tine/launcher/pool/internal/mailbox.h"
 #include "tine/launcher/pool/this_worker.h"
 #include "tine/launcher/process/internal/call/call_message.h"
@@ -35,19 +36,25 @@ class TaskLoop {
       }
       Frame frame = parent_.Receive();
       if (frame.type == FrameType::kNoMoreTasks) return absl::OkStatus();
-      if (!mailbox_.Claim(frame.id)) continue;
-      if (frame.message.ok() &&
-          std::ranges::any_of(frame.message->attachments, IsDescriptor)) {
-        TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kTaskStarted, frame.id));
+      if (frame.type == FrameType::kBatchItem) {
+        batch_.messages.push_back(std::move(frame.message));
+        continue;
       }
-      RunTask(frame.id, std::move(frame.message));
+      if (mailbox_.Claim(frame.id)) {
+        if (frame.message.ok() &&
+            std::ranges::any_of(frame.message->attachments, IsDescriptor)) {
+          TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kTaskStarted, frame.id));
+        }
+        RunTask(frame.id, std::move(frame.message));
+      }
+      batch_.messages.clear();
     }
   }
 
  private:
   void RunTask(uint64_t sequence, absl::StatusOr<Message> call) {
     const Deadline start = Clock::now();
-    const absl::StatusOr<Message> result =
+    absl::StatusOr<Message> result =
         call.ok() ? RunCall(*std::move(call), state_) : call.status();
     // If the task called fork, its child returns here too, and must not touch
     // the mailbox.
@@ -62,6 +69,12 @@ class TaskLoop {
     mailbox_.MarkFinished(
         sequence,
         Clock::now() - start + std::chrono::milliseconds(large ? 1 : 0));
+
+    if (result.ok() && !batch_.messages.empty()) {
+      const absl::Status sent = batch_.SendResults(parent_, sequence);
+      if (sent.ok()) return;
+      result = sent;
+    }
 
     // The last result of a packet goes by the socket, which wakes the parent.
     has_unannounced_results_ = parent_.has_frames() && result.ok() && !large &&
@@ -84,6 +97,7 @@ class TaskLoop {
   }
 
   ParentLink& parent_ = ParentLink::Get();
+  BatchItems& batch_ = BatchItems::Get();
   Mailbox& mailbox_;
   std::shared_ptr<void>& state_;
   bool has_unannounced_results_ = false;

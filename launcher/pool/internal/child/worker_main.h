@@ -8,6 +8,10 @@
 // frame will follow posted results; kTaskStarted for a task that holds
 // descriptors, so that the pool closes its copies; and kGpuFailed before it
 // exits because of a CUDA error.
+//
+// A call of a batched function is a kBatchItem for each item, and then a kTask.
+// If it succeeds, a kItemResult or kItemError for each item, whose id is the
+// position of the item, comes before its kTaskResult.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_CHILD_WORKER_MAIN_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_CHILD_WORKER_MAIN_H_

@@ -1,9 +1,9 @@
-#include "tine/launcher/batch/internal/run/batch_splitter.h"
+#include "tine/launcher/pool/internal/parent/batch_splitter.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace tine::internal::batch {
+namespace tine::internal {
 
 bool BatchSplitter::SplitFailed(const Batch& batch) {
   if (batch.items.size() == 1) return false;
@@ -48,4 +48,4 @@ void BatchSplitter::QueueHalves(ItemRange items,
   retries_.push_front({{items.begin, middle}, split});
 }
 
-}  // namespace tine::internal::batch
+}  // namespace tine::internal

@@ -1,15 +1,15 @@
 // Decides what to run again when a call on a batch of items fails as a whole.
 // It does no I/O, and is not thread-safe.
 
-#ifndef TINE_LAUNCHER_BATCH_INTERNAL_RUN_BATCH_SPLITTER_H_
-#define TINE_LAUNCHER_BATCH_INTERNAL_RUN_BATCH_SPLITTER_H_
+#ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_BATCH_SPLITTER_H_
+#define TINE_LAUNCHER_POOL_INTERNAL_PARENT_BATCH_SPLITTER_H_
 
 #include <cstdint>
 #include <deque>
 #include <memory>
 #include <optional>
 
-namespace tine::internal::batch {
+namespace tine::internal {
 
 // The items numbered from `begin` up to, but not including, `end`.
 struct ItemRange {
@@ -64,6 +64,6 @@ class BatchSplitter {
   int64_t size_that_worked_ = 0;
 };
 
-}  // namespace tine::internal::batch
+}  // namespace tine::internal
 
-#endif  // TINE_LAUNCHER_BATCH_INTERNAL_RUN_BATCH_SPLITTER_H_
+#endif  // TINE_LAUNCHER_POOL_INTERNAL_PARENT_BATCH_SPLITTER_H_

@@ -20,6 +20,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tine/launcher/pool/internal/parent/batcher.h"
 #include "tine/launcher/pool/internal/parent/task.h"
 #include "tine/launcher/pool/internal/parent/task_queue.h"
 #include "tine/launcher/pool/internal/parent/worker.h"
@@ -54,6 +55,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // Queues the tasks, even if the queue is full. A task that is refused is done
   // at once, with the error and no id.
   void Submit(absl::Span<const TaskPtr> tasks);
+  // Has the items that now wait in `batcher` wait for no others.
+  void Hurry(Batcher& batcher);
   // Cancels a task of this pool that is not done.
   void Cancel(const TaskPtr& task);
   // Schedules a callback for a task that is done. Closing the pool waits for
@@ -78,7 +81,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
 
   int size() const { return size_; }
   // About how many tasks one worker is sent at a time.
-  size_t batch_size() const { return batch_size_; }
+  size_t tasks_per_packet() const { return tasks_per_packet_; }
   // Waits until `task` is done, or returns false at `deadline`. It may poll
   // briefly before it sleeps.
   bool Await(Reactor::Lock& lock, const Task& task, Deadline deadline);
@@ -107,6 +110,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   enum class Phase : uint8_t { kOpen, kClosing, kEnding };
 
   void OnResult(const TaskPtr& task, absl::StatusOr<Message> result) override;
+  void OnItemResult(const TaskPtr& batch, size_t position,
+                    absl::StatusOr<Message> result) override;
   void OnCrash(TaskPtr task, const absl::Status& cause) override;
   void OnNotStarted(TaskPtr task) override;
   void OnProgress(Worker& worker) override;
@@ -123,6 +128,20 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void FailIfNoWorkerIsLeft();
   void EndIfClosed();
 
+  void AddItem(const TaskPtr& item);
+  // Of the batchers whose batch is due, the one with the oldest item; or null.
+  Batcher* DueBatcher() const;
+  // Makes that batch and puts it first in the queue, unless an older task is
+  // there. Call it only for a free worker, so that batches grow until then.
+  void QueueDueBatch();
+  // Call this when a batcher's items have changed. It drops the empty batchers,
+  // and sets the timer for the next batch.
+  void UpdateBatchers();
+  void CancelItem(const TaskPtr& item, const absl::Status& cause);
+  void FailWaitingItems(const absl::Status& cause);
+  // Ends a batch. Items that have no result run again in halves, or fail.
+  void OnBatchResult(Task& batch, const absl::Status& status);
+
   const PoolOptions options_;
   WorkerPlan worker_plan_;
   Phase phase_ = Phase::kOpen;
@@ -134,7 +153,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   int processes_ = 0;
   // The indices of the workers that are ready and have no task.
   std::set<int> idle_;
-  size_t batch_size_ = 1;
+  size_t tasks_per_packet_ = 1;
   const size_t cpus_;
   // After a spin in Await that found no result, this many waits sleep at once.
   // `spin_backoff_` is the number to use after the next such miss: each miss
@@ -145,6 +164,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   absl::Status failure_;
 
   TaskQueue queue_;
+  // The batched functions that have items waiting.
+  std::vector<std::shared_ptr<Batcher>> batchers_;
+  Reactor::Timer batch_timer_;
   TaskId next_id_ = 1;
   size_t unfinished_ = 0;
   size_t pending_callbacks_ = 0;

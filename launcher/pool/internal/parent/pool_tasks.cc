@@ -1,4 +1,4 @@
-// The half of PoolCore that follows tasks from the queue to their results.
+// The part of PoolCore that follows tasks from the queue to their results.
 
 #include <algorithm>
 #include <chrono>
@@ -47,7 +47,7 @@ void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
     }
     task->id = next_id_++;
     ++unfinished_;
-    queue_.PushBack(task);
+    task->batcher ? AddItem(task) : queue_.PushBack(task);
     if (task->worker && idle_.contains(*task->worker)) {
       AssignTasks(*slots_[*task->worker].worker);
     }
@@ -56,9 +56,11 @@ void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
 }
 
 void PoolCore::Dispatch() {
-  while (!idle_.empty() && queue_.Peek(std::nullopt) != nullptr) {
+  while (!idle_.empty() &&
+         (queue_.Peek(std::nullopt) != nullptr || DueBatcher() != nullptr)) {
     AssignTasks(*slots_[*idle_.begin()].worker);
   }
+  if (!batchers_.empty()) UpdateBatchers();
 }
 
 void PoolCore::AssignTasks(Worker& worker) {
@@ -66,26 +68,30 @@ void PoolCore::AssignTasks(Worker& worker) {
   const int64_t most = options_.max_tasks_per_worker;
   const auto allowance = [&]() -> size_t {
     if (index >= size_) return 0;
-    return most == 0 ? kLargestBatch : most - worker.tasks_taken();
+    return most == 0 ? kMostTasksPerPacket : most - worker.tasks_taken();
   };
   idle_.erase(index);
   while (const size_t room = std::min(worker.Room(), allowance())) {
-    std::vector<TaskPtr> batch;
+    // A busy worker is not kept busy with tiny tasks while a batch needs it.
+    if (!worker.idle() && DueBatcher() != nullptr) break;
+    if (worker.idle()) QueueDueBatch();
+    std::vector<TaskPtr> tasks;
     const TaskQueue::QueueId queue = queue_.Peek(index) != nullptr
                                          ? TaskQueue::QueueId(index)
                                          : std::nullopt;
     const Task* first = queue_.Peek(queue);
     if (first == nullptr) break;
-    if (!worker.idle() && (!first->can_batch() || !idle_.empty())) break;
+    if (!worker.idle() && (!first->can_share_packet() || !idle_.empty())) break;
     // A worker gets no more than its share of the queue, so that the last tasks
     // of a run are spread out.
     const size_t count =
-        first->can_batch() ? std::min(room, queue_.size() / size_) : 1;
+        first->can_share_packet() ? std::min(room, queue_.size() / size_) : 1;
     do {
-      batch.push_back(queue_.Pop(queue));
+      tasks.push_back(queue_.Pop(queue));
       first = queue_.Peek(queue);
-    } while (batch.size() < count && first != nullptr && first->can_batch());
-    worker.Assign(std::move(batch));
+    } while (tasks.size() < count && first != nullptr &&
+             first->can_share_packet());
+    worker.Assign(std::move(tasks));
   }
   if (!worker.idle() || worker.exiting()) return;
   if (allowance() == 0) {
@@ -98,7 +104,7 @@ void PoolCore::AssignTasks(Worker& worker) {
 void PoolCore::OnProgress(Worker& worker) {
   if (worker.ready()) {
     slots_[worker.index()].failed_starts = {};
-    batch_size_ = worker.BatchSize();
+    tasks_per_packet_ = worker.TasksPerPacket();
   }
   // Other workers are served first: if this one has stalled, the tasks that
   // were taken back from it are for them.
@@ -110,6 +116,7 @@ void PoolCore::OnProgress(Worker& worker) {
 
 void PoolCore::OnResult(const TaskPtr& task, absl::StatusOr<Message> result) {
   Reactor::AssertHeld();
+  if (task->is_batch()) return OnBatchResult(*task, result.status());
   if (result.ok()) {
     ++totals_.succeeded;
   } else {
@@ -128,8 +135,11 @@ void PoolCore::OnResult(const TaskPtr& task, absl::StatusOr<Message> result) {
 }
 
 void PoolCore::OnCrash(TaskPtr task, const absl::Status& cause) {
-  if (task->retries_left == 0) return OnResult(task, cause);
-  --task->retries_left;
+  // A batch has no retries of its own, and uses those of an item that is alone.
+  int& retries_left =
+      (task->items.size() == 1 ? task->items[0] : task)->retries_left;
+  if (retries_left == 0) return OnResult(task, cause);
+  --retries_left;
   ++totals_.retried;
   OnNotStarted(std::move(task));
 }
@@ -143,12 +153,16 @@ void PoolCore::Cancel(const TaskPtr& task) {
   Reactor::AssertHeld();
   Worker* worker =
       task->assigned_to ? slots_[*task->assigned_to].worker.get() : nullptr;
-  OnResult(task, FailureStatus({.kind = Failure::Kind::kCancelled,
-                                .pid = worker ? worker->pid() : 0},
-                               "Cancelled " + task->Describe()));
-  if (worker == nullptr) {
+  const absl::Status cause = FailureStatus(
+      {.kind = Failure::Kind::kCancelled, .pid = worker ? worker->pid() : 0},
+      "Cancelled " + task->Describe());
+  if (task->batcher) {
+    CancelItem(task, cause);
+  } else if (worker == nullptr) {
+    OnResult(task, cause);
     queue_.ForgetDoneTask();
   } else {
+    OnResult(task, cause);
     worker->Interrupt(*task);
     OnProgress(*worker);
   }
@@ -179,7 +193,7 @@ bool PoolCore::Await(Reactor::Lock& lock, const Task& task, Deadline deadline) {
   Reactor::AssertHeld();
   constexpr std::chrono::microseconds kLongestSpin(80);
   constexpr int kLongestBackoff = 256;
-  const bool spins = deadline > Clock::now() && batch_size_ > 1 &&
+  const bool spins = deadline > Clock::now() && tasks_per_packet_ > 1 &&
                      unfinished_ < cpus_ && waits_without_spin_ == 0;
   waits_without_spin_ = std::max(waits_without_spin_ - 1, 0);
   const Deadline awake_until = spins ? Clock::now() + kLongestSpin : Deadline();
@@ -198,7 +212,9 @@ PoolCounters PoolCore::counters() const {
   Reactor::AssertHeld();
   PoolCounters counters = totals_;
   counters.queued = queue_.size();
-  counters.running = unfinished_ - queue_.size();
+  for (const std::shared_ptr<Batcher>& batcher : batchers_)
+    counters.queued += batcher->size();
+  counters.running = unfinished_ - counters.queued;
   for (const Slot& slot : slots_) {
     if (slot.worker && slot.worker->ready() && !slot.worker->exiting()) {
       ++counters.workers;

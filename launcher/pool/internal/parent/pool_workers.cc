@@ -1,4 +1,4 @@
-// The half of PoolCore that starts, replaces and ends workers.
+// The part of PoolCore that starts, replaces and ends workers.
 
 #include <algorithm>
 #include <utility>
@@ -146,12 +146,14 @@ void PoolCore::FailIfNoWorkerIsLeft() {
   // otherwise wait for ever.
   worker_plan_.setup.reset();
   FailQueued(queue_.AllTasks(), failure_);
+  FailWaitingItems(failure_);
 }
 
 void PoolCore::RequestClose() {
   Reactor::AssertHeld();
   if (InTaskCallback()) waits_for_callbacks_ = false;
   if (phase_ == Phase::kOpen) phase_ = Phase::kClosing;
+  Dispatch();
   EndIfClosed();
 }
 
@@ -185,6 +187,7 @@ void PoolCore::RequestStop(absl::Duration grace) {
     }
   }
   FailQueued(queue_.AllTasks(), stopped(0));
+  FailWaitingItems(stopped(0));
 }
 
 bool PoolCore::all_started() const {

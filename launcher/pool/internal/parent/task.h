@@ -23,6 +23,7 @@
 
 namespace tine::internal {
 
+class Batcher;
 class PoolCore;
 
 using TaskPtr = std::shared_ptr<Task>;
@@ -36,20 +37,35 @@ struct FinishedList {
 };
 
 struct Task {
-  // Encodes the call. Call it without the reactor's lock. If the call cannot be
-  // encoded or the options are wrong, the task is done at once, with that
-  // error.
+  // Encodes the call; or, with a `batcher`, only its arguments, as an item for
+  // that batched function. Call it without the reactor's lock. If encoding
+  // fails or the options are wrong, the task is done at once, with that error.
   static TaskPtr Make(const Call& call, const TaskOptions& options,
-                      const PoolOptions& defaults);
+                      const PoolOptions& defaults,
+                      std::shared_ptr<Batcher> batcher);
+  // A task that is done already, with `error`.
+  static TaskPtr Failed(absl::Status error);
 
   bool done() const { return result.has_value(); }
 
   // Whether the task may be sent along with others, and wait behind them at a
   // busy worker. One with a timeout may not, since its timer starts when it is
   // sent.
-  bool can_batch() const {
-    return IsTiny(call) && !worker && timeout == absl::InfiniteDuration();
+  bool can_share_packet() const {
+    return IsTiny(call) && !worker && !is_batch() &&
+           timeout == absl::InfiniteDuration();
   }
+
+  // Whether this is a call of a batched function. Such a task has no future,
+  // and is not counted: its items are the tasks that the user sees.
+  bool is_batch() const { return !items.empty(); }
+
+  // For a batch that no worker has: forgets the items that have ended, and
+  // takes its id, name and timeout from the rest.
+  void DropEndedItems();
+
+  // Whether a worker has been sent this task, or the batch that it is in.
+  bool is_assigned() const;
 
   // "task 7", or "task 7 (name)".
   std::string Describe() const;
@@ -72,6 +88,12 @@ struct Task {
   // How many workers died with this task next in their queue, before they could
   // start it.
   int deaths_before_start = 0;
+
+  // For an item: its function, and its batch once it has been put in one.
+  std::shared_ptr<Batcher> batcher;
+  std::weak_ptr<Task> batch;
+  // For a batch: its items, some of which may have ended.
+  std::vector<TaskPtr> items;
 
   HeldResult result;
   std::vector<TaskCallback> callbacks;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <iterator>
 #include <string>
 #include <utility>
 
@@ -15,14 +16,30 @@
 namespace tine::internal {
 namespace {
 
-constexpr std::chrono::microseconds kBatchTime(200);
+constexpr std::chrono::microseconds kPacketTime(200);
 
-// If no task of a batch ends in this time, the rest go to other workers.
+// If no task of a packet ends in this time, the rest go to other workers.
 constexpr absl::Duration kStallTime = absl::Milliseconds(5);
 
 // When more workers than this have died before they could start a task,
 // receiving that task is taken to be what kills them.
 constexpr int kMostDeathsBeforeStart = 20;
+
+// Adds the frames of a task, or none of them.
+absl::Status AddTask(std::vector<Packet>& packets, Task& task,
+                     uint64_t sequence) {
+  if (!task.is_batch())
+    return AddFrame(packets, FrameType::kTask, sequence, task.call);
+  // Items may have been cancelled since the batch was made.
+  task.DropEndedItems();
+  std::vector<Packet> own;
+  for (const TaskPtr& item : task.items) {
+    TINE_RETURN_IF_ERROR(AddFrame(own, FrameType::kBatchItem, 0, item->call));
+  }
+  TINE_RETURN_IF_ERROR(AddFrame(own, FrameType::kTask, sequence, task.call));
+  std::ranges::move(own, std::back_inserter(packets));
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -59,43 +76,38 @@ Worker::Worker(Owner& owner, int index, Mailbox mailbox,
                           .on_exit = [this] { OnExit(); }});
 }
 
-size_t Worker::BatchSize() const {
+size_t Worker::TasksPerPacket() const {
   const std::optional<std::chrono::nanoseconds> typical =
       mailbox_.TypicalTaskTime();
-  return typical ? std::clamp<size_t>(kBatchTime / *typical, 1, kLargestBatch)
+  return typical ? std::clamp<size_t>(kPacketTime / *typical, 1,
+                                      kMostTasksPerPacket)
                  : 1;
 }
 
 size_t Worker::Room() const {
   if (!ready_ || exiting_) return 0;
-  const size_t batch = BatchSize();
-  if (idle()) return batch;
-  const bool can_add = batch > 1 && !stalled_ && assigned_.size() <= batch &&
+  const size_t count = TasksPerPacket();
+  if (idle()) return count;
+  const bool can_add = count > 1 && !stalled_ && assigned_.size() <= count &&
                        !assigned_.front().task->done() &&
-                       assigned_.front().task->can_batch();
-  return can_add ? batch : 0;
+                       assigned_.front().task->can_share_packet();
+  return can_add ? count : 0;
 }
 
 void Worker::Assign(std::vector<TaskPtr> tasks) {
   Reactor::AssertHeld();
-  std::optional<Packet> packet;
+  std::vector<Packet> packets;
   for (TaskPtr& task : tasks) {
     task->assigned_to = index_;
-    if (!packet ||
-        !packet->TryAppend(FrameType::kTask, next_sequence_, task->call)) {
-      absl::StatusOr<Packet> next =
-          Packet::Make(FrameType::kTask, next_sequence_, task->call);
-      if (!next.ok()) {
-        owner_.OnResult(task, next.status());
-        continue;
-      }
-      if (packet) process_->Send(*std::move(packet));
-      packet = *std::move(next);
+    if (const absl::Status added = AddTask(packets, *task, next_sequence_);
+        !added.ok()) {
+      owner_.OnResult(task, added);
+      continue;
     }
     assigned_.push_back({next_sequence_++, std::move(task)});
   }
-  if (!packet) return;
-  process_->Send(*std::move(packet));
+  if (packets.empty()) return;
+  for (Packet& packet : packets) process_->Send(std::move(packet));
   if (assigned_.size() == 1) {
     timer_.Set(DeadlineAfter(assigned_.front().task->timeout),
                [this] { OnTimeout(); });
@@ -200,6 +212,10 @@ void Worker::OnFrame(Frame& frame) {
     Complete(frame.id, std::move(frame.message));
   } else if (frame.type == FrameType::kTaskError) {
     Complete(frame.id, ErrorFromMessage(frame.message));
+  } else if (frame.type == FrameType::kItemResult) {
+    return CompleteItem(frame.id, std::move(frame.message));
+  } else if (frame.type == FrameType::kItemError) {
+    return CompleteItem(frame.id, ErrorFromMessage(frame.message));
   }
   owner_.OnProgress(*this);
 }
@@ -229,6 +245,12 @@ void Worker::Complete(uint64_t sequence, absl::StatusOr<Message> result) {
   stalled_ = false;
   if (idle()) timer_.Cancel();
   if (!task->done()) owner_.OnResult(task, std::move(result));
+}
+
+// A batch is sent only to an idle worker, so it is the first assignment.
+void Worker::CompleteItem(size_t position, absl::StatusOr<Message> result) {
+  if (idle() || !assigned_.front().task->is_batch()) return;
+  owner_.OnItemResult(assigned_.front().task, position, std::move(result));
 }
 
 void Worker::TakeBackUnstarted() {

@@ -25,7 +25,7 @@
 
 namespace tine::internal {
 
-inline constexpr size_t kLargestBatch = 128;
+inline constexpr size_t kMostTasksPerPacket = 128;
 
 class Worker {
  public:
@@ -35,6 +35,9 @@ class Worker {
    public:
     virtual void OnResult(const TaskPtr& task,
                           absl::StatusOr<Message> result) = 0;
+    // The result for the item at `position` in a batch that has not ended.
+    virtual void OnItemResult(const TaskPtr& batch, size_t position,
+                              absl::StatusOr<Message> result) = 0;
     virtual void OnCrash(TaskPtr task, const absl::Status& cause) = 0;
     // When several tasks come back, the last comes first, so that pushing each
     // to the front of the queue restores their order.
@@ -71,14 +74,14 @@ class Worker {
 
   // How many tasks to send in one packet, so that running them takes longer
   // than the round trip. It is 1 unless the last few tasks were tiny and quick.
-  size_t BatchSize() const;
-  // How many more tasks to assign now. A worker may hold two batches, so that
-  // it has work while the next is on its way.
+  size_t TasksPerPacket() const;
+  // How many more tasks to assign now. A worker may hold two packets of tiny
+  // tasks, so that it has work while the next is on its way.
   size_t Room() const;
 
   // Sends tasks to the worker, and starts the timer of one that has a timeout.
-  // All must pass Task::can_batch, unless there is just one and the worker is
-  // idle.
+  // All must pass Task::can_share_packet, unless there is just one and the
+  // worker is idle.
   void Assign(std::vector<TaskPtr> tasks);
 
   // For a task that was just cancelled: takes it back if it has not started,
@@ -111,6 +114,7 @@ class Worker {
   void CloseDescriptorsOf(uint64_t sequence);
   void CollectPostedResults();
   void Complete(uint64_t sequence, absl::StatusOr<Message> result);
+  void CompleteItem(size_t position, absl::StatusOr<Message> result);
   void TakeBackUnstarted();
   void Kill();
 
@@ -125,8 +129,8 @@ class Worker {
   bool exiting_ = false;
   // Whether the running task took so long that those behind it were taken back.
   bool stalled_ = false;
-  // Serves whichever applies: the running task's timeout, the check for a
-  // stalled batch, or the limit of RequestExit.
+  // Serves whichever applies: the running task's timeout, the check that tiny
+  // tasks have not stalled, or the limit of RequestExit.
   Reactor::Timer timer_;
 };
 

@@ -35,11 +35,7 @@ class MessageInvocation final : public Invocation {
   }
 
   absl::Status WriteResult(ValueWriter write) override {
-    TINE_ASSIGN_OR_RETURN(
-        result_, EncodeMessage(Destination::kOneReader, [&](Encoder& encoder) {
-          encoder.set_owns_value(true);
-          write(encoder);
-        }));
+    TINE_ASSIGN_OR_RETURN(result_, EncodeResult(write));
     return absl::OkStatus();
   }
 
@@ -62,6 +58,13 @@ absl::StatusOr<Message> EncodeCall(const Call& call, Destination destination) {
     WriteCodeAddress(encoder, call.function, forked);
     call.write_arguments(encoder);
     encoder.EndList();
+  });
+}
+
+absl::StatusOr<Message> EncodeResult(ValueWriter write) {
+  return EncodeMessage(Destination::kOneReader, [&](Encoder& encoder) {
+    encoder.set_owns_value(true);
+    write(encoder);
   });
 }
 

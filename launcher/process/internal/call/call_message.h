@@ -16,6 +16,9 @@ namespace tine::internal {
 
 absl::StatusOr<Message> EncodeCall(const Call& call, Destination destination);
 
+// Encodes a value that is about to be destroyed, for the parent.
+absl::StatusOr<Message> EncodeResult(ValueWriter write);
+
 // Runs an encoded call. Returns the function's result, which is empty for void;
 // or its error, or the exception that it threw. `state` is the worker's state.
 absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state);

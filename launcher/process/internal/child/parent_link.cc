@@ -63,9 +63,14 @@ Frame ParentLink::Receive() {
 
 absl::Status ParentLink::Send(FrameType type, uint64_t id,
                               const Message& message) {
-  // A function that forked has returned twice; the copy has no one to tell.
-  if (fd() < 0) ExitChild(0);
   TINE_ASSIGN_OR_RETURN(const Packet packet, Packet::Make(type, id, message));
+  return Send(packet);
+}
+
+absl::Status ParentLink::Send(const Packet& packet) {
+  // If the child's function called fork, that copy returns here too, and has no
+  // parent to tell.
+  if (fd() < 0) ExitChild(0);
   TINE_ASSIGN_OR_RETURN(const Sent sent, SendBy(fd(), packet, kNever));
   if (sent == Sent::kPeerGone) ExitChild(1);
   return absl::OkStatus();

@@ -30,6 +30,7 @@ class ParentLink {
 
   // Blocks while the socket is full. Ends the process if the parent has gone.
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
+  absl::Status Send(const Packet& packet);
   // Sends a result in a frame of `ok_type`. Sends an error, or the reason why
   // the result could not be sent, in a frame of `error_type`.
   void SendOutcome(FrameType ok_type, FrameType error_type, uint64_t id,

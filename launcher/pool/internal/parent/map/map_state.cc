@@ -1,4 +1,4 @@
-#include "tine/launcher/pool/internal/parent/map_state.h"
+#include "tine/launcher/pool/internal/parent/map/map_state.h"
 
 #include <algorithm>
 #include <chrono>
@@ -7,16 +7,18 @@ namespace tine::internal {
 namespace {
 
 constexpr size_t kItemsPerWorker = 4;
-constexpr size_t kBatchesPerWorker = 8;
+constexpr size_t kPacketsPerWorker = 8;
 
 // A slow source must not hold back the items, or the results, that are there.
 constexpr std::chrono::microseconds kLongestRefill(200);
 
 }  // namespace
 
-MapState::MapState(std::shared_ptr<PoolCore> pool, MapOptions options,
+MapState::MapState(std::shared_ptr<PoolCore> pool,
+                   std::shared_ptr<Batcher> batcher, MapOptions options,
                    bool ordered, std::unique_ptr<MapSource> source)
     : pool_(std::move(pool)),
+      batcher_(std::move(batcher)),
       options_(std::move(options)),
       source_(std::move(source)),
       finished_(ordered ? nullptr : std::make_shared<FinishedList>()) {
@@ -28,7 +30,7 @@ MapState::~MapState() {
   const Reactor::Lock lock = Reactor::Acquire();
   const auto drop = [&](const TaskPtr& task) {
     task->StopReporting();
-    if (!task->done() && !task->assigned_to) pool_->Cancel(task);
+    if (!task->done() && !task->is_assigned()) pool_->Cancel(task);
   };
   std::ranges::for_each(in_order_, drop);
   std::ranges::for_each(in_any_order_, drop);
@@ -38,20 +40,27 @@ MapState::~MapState() {
 void MapState::ReadBounds() {
   bound_ = tiny_bound_ = options_.max_in_flight;
   if (bound_ != 0) return;
+  if (batcher_) {
+    // For each worker, one batch runs and one gathers. The last is for results
+    // that the caller has yet to take.
+    bound_ = tiny_bound_ = std::max(batcher_->options().max_batch, 1) *
+                           (size_t{2} * pool_->size() + 1);
+    return;
+  }
   bound_ = tiny_bound_ = kItemsPerWorker * pool_->size();
-  if (pool_->batch_size() > 1) {
-    tiny_bound_ = kBatchesPerWorker * pool_->batch_size() * pool_->size();
+  if (pool_->tasks_per_packet() > 1) {
+    tiny_bound_ = kPacketsPerWorker * pool_->tasks_per_packet() * pool_->size();
   }
 }
 
 std::optional<size_t> MapState::Advance() {
   current_ = nullptr;
-  // With a large bound, waiting for some room lets tasks go out together.
-  if (source_ && in_flight() + tiny_bound_ / 16 < tiny_bound_) Refill();
-  // The source may have thrown in the last call.
-  SubmitUnsent();
-  if (in_flight() == 0) return std::nullopt;
-  if (ready_.empty()) WaitForResults();
+  Refill();
+  while (ready_.empty()) {
+    if (in_flight() == 0 && !source_) return std::nullopt;
+    WaitForProgress();
+    if (ready_.empty()) Refill();
+  }
   current_ = std::move(ready_.front());
   ready_.pop_front();
   ++given_;
@@ -63,19 +72,64 @@ HeldResult::Shared MapState::TakeCurrent() {
   return std::exchange(current_, nullptr)->result.Take();
 }
 
+bool MapState::WantsItems() const {
+  const size_t bound = last_was_tiny_ ? tiny_bound_ : bound_;
+  // With a large bound, waiting for some room lets tasks go out together.
+  return source_ && in_flight() + bound / 16 < bound;
+}
+
+bool MapState::HasFinishedTask() const {
+  Reactor::AssertHeld();
+  return finished_ ? !finished_->tasks.empty()
+                   : !in_order_.empty() && in_order_.front()->done();
+}
+
+bool MapState::HasNext() const {
+  return HasFinishedTask() || !ready_.empty() || (in_flight() == 0 && !source_);
+}
+
+bool MapState::CanRefill() const {
+  const MapState* earlier = earlier_stage();
+  if (earlier == nullptr) return WantsItems();
+  return (WantsItems() && earlier->HasNext()) || earlier->CanRefill();
+}
+
 void MapState::Refill() {
-  const Deadline enough = Clock::now() + kLongestRefill;
-  while (source_ && in_flight() < tiny_bound_) {
-    if (!source_->Next([&](const Call& call) {
-          unsent_.push_back(Task::Make(call, options_.task, pool_->options()));
-          unsent_.back()->map_index = taken_++;
-        })) {
-      source_ = nullptr;
-    } else if (!unsent_.back()->can_batch() || Clock::now() > enough) {
-      SubmitUnsent();
-      if (in_flight() >= bound_) return;
+  if (MapState* earlier = earlier_stage()) earlier->Refill();
+  if (WantsItems()) {
+    const Deadline enough = Clock::now() + kLongestRefill;
+    while (source_ && in_flight() < tiny_bound_) {
+      if (const MapState* earlier = earlier_stage()) {
+        const Reactor::Lock lock = Reactor::Acquire();
+        if (!earlier->HasNext()) break;
+      }
+      TakeItem();
+      if (!last_was_tiny_ || Clock::now() > enough) {
+        SubmitUnsent();
+        if (in_flight() >= bound_) break;
+      }
     }
   }
+  // This also covers items that were taken before the source threw.
+  SubmitUnsent();
+}
+
+void MapState::TakeItem() {
+  const bool taken = source_->Next([&](const absl::StatusOr<Call>& call) {
+    TaskPtr task =
+        call.ok() ? Task::Make(*call, options_.task, pool_->options(), batcher_)
+                  : Task::Failed(call.status());
+    task->map_index = taken_++;
+    last_was_tiny_ = task->can_share_packet();
+    unsent_.push_back(std::move(task));
+  });
+  if (taken) return;
+  source_ = nullptr;
+  if (batcher_ == nullptr) return;
+  // No more items will come to fill the last batch.
+  SubmitUnsent();
+  const Reactor::Lock lock = Reactor::Acquire();
+  pool_->Hurry(*batcher_);
 }
 
 void MapState::SubmitUnsent() {
@@ -97,14 +151,12 @@ void MapState::SubmitUnsent() {
   if (!open) source_ = nullptr;
 }
 
-void MapState::WaitForResults() {
+void MapState::WaitForProgress() {
   Reactor::Lock lock = Reactor::Acquire();
+  // Without an earlier stage, Refill has just taken all that it may.
+  const bool is_stage = earlier_stage() != nullptr;
   Reactor::Get().RunUntil(
-      lock,
-      [&] {
-        return finished_ ? !finished_->tasks.empty()
-                         : in_order_.front()->done();
-      },
+      lock, [&] { return HasFinishedTask() || (is_stage && CanRefill()); },
       kNever);
   while (finished_ && !finished_->tasks.empty()) {
     ready_.push_back(finished_->tasks.front());

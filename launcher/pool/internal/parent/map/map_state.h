@@ -2,8 +2,8 @@
 // to a bound, and hands out the results. Call it without the reactor's lock,
 // which it takes itself.
 
-#ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_STATE_H_
-#define TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_STATE_H_
+#ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_MAP_STATE_H_
+#define TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_MAP_STATE_H_
 
 #include <cstddef>
 #include <deque>
@@ -13,15 +13,16 @@
 #include <utility>
 #include <vector>
 
-#include "tine/launcher/pool/internal/parent/map_source.h"
+#include "tine/launcher/pool/internal/parent/map/map_source.h"
 #include "tine/launcher/pool/internal/parent/pool_core.h"
 
 namespace tine::internal {
 
 class MapState {
  public:
-  MapState(std::shared_ptr<PoolCore> pool, MapOptions options, bool ordered,
-           std::unique_ptr<MapSource> source);
+  // `batcher` is null unless the function is a batched one.
+  MapState(std::shared_ptr<PoolCore> pool, std::shared_ptr<Batcher> batcher,
+           MapOptions options, bool ordered, std::unique_ptr<MapSource> source);
   MapState(const MapState&) = delete;
   MapState& operator=(const MapState&) = delete;
   ~MapState();
@@ -34,12 +35,31 @@ class MapState {
 
  private:
   size_t in_flight() const { return taken_ - given_; }
+  MapState* earlier_stage() const {
+    return source_ ? source_->earlier_stage() : nullptr;
+  }
+  // Whether the bound leaves room for more items, and the source may have some.
+  bool WantsItems() const;
+
+  // These three need the reactor's lock. They say whether a task has ended that
+  // the caller may be given; whether Advance would return without waiting; and
+  // whether Refill would take an item, here or in an earlier stage.
+  bool HasFinishedTask() const;
+  bool HasNext() const;
+  bool CanRefill() const;
+
+  // Submits items up to the bound, in the earlier stages and then in this one.
+  // It takes only the results that an earlier stage has ready, so that this
+  // stage's own are never held up by waiting for those.
   void Refill();
+  void TakeItem();
   void SubmitUnsent();
-  void WaitForResults();
+  // Waits until there is a result to give, or a stage to refill.
+  void WaitForProgress();
   void ReadBounds();
 
   std::shared_ptr<PoolCore> pool_;
+  std::shared_ptr<Batcher> batcher_;
   MapOptions options_;
   std::unique_ptr<MapSource> source_;  // Null once it has no more to give.
   // How many items were taken from the source, and how many results were given
@@ -51,6 +71,7 @@ class MapState {
   // tiny.
   size_t bound_ = 0;
   size_t tiny_bound_ = 0;
+  bool last_was_tiny_ = true;
 
   // A task goes from `unsent_` to `in_order_` or, in an unordered map, to
   // `in_any_order_`; then, once done, to `ready_`, and last to `current_`.
@@ -67,4 +88,4 @@ class MapState {
 
 }  // namespace tine::internal
 
-#endif  // TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_STATE_H_
+#endif  // TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_MAP_STATE_H_

@@ -1,0 +1,28 @@
+#include "tine/launcher/pool/batched.h"
+
+#include "tine/launcher/pool/internal/parent/map/map_state.h"
+#include "tine/launcher/pool/internal/submitter.h"
+
+namespace tine::internal {
+
+FutureHandle BatchedHandle::Submit(const TaskOptions& options,
+                                   ValueWriter item) const {
+  return Submitter(pool_.get(), batcher_.shared())
+      .Submit(options, {nullptr, 0, item});
+}
+
+absl::StatusOr<FutureHandle> BatchedHandle::TrySubmit(
+    const TaskOptions& options, ValueWriter item) const {
+  return Submitter(pool_.get(), batcher_.shared())
+      .TrySubmit(options, {nullptr, 0, item});
+}
+
+MapCursor BatchedHandle::StartMap(MapOptions options, bool ordered,
+                                  std::unique_ptr<MapSource> source) const {
+  if (!pool_) return MapCursor(nullptr);
+  return MapCursor(std::make_shared<MapState>(pool_.shared(), batcher_.shared(),
+                                              std::move(options), ordered,
+                                              std::move(source)));
+}
+
+}  // namespace tine::internal

@@ -1,0 +1,67 @@
+#include "tine/launcher/pool/internal/parent/batcher.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "tine/launcher/internal/reactor/reactor.h"
+#include "tine/launcher/process/internal/call/call_message.h"
+
+namespace tine::internal {
+namespace {
+
+// Not the clock's zero, which would disarm a timer.
+constexpr Deadline kLongAgo(Clock::duration(1));
+
+}  // namespace
+
+Batcher::Batcher(const Call& call, BatchingOptions options,
+                 const PoolOptions& pool)
+    : options_(options), call_(EncodeCall(call, Destination::kManyReaders)) {
+  if (options_.max_queued == 0) options_.max_queued = pool.max_queued;
+  if (options.max_batch < 1 || options.max_wait < absl::ZeroDuration() ||
+      DeadlineAfter(options.max_wait) == kNever) {
+    call_ = absl::InvalidArgumentError(
+        "`max_batch` must be at least 1, and `max_wait` finite and not "
+        "negative");
+  }
+}
+
+void Batcher::Add(TaskPtr item) {
+  Reactor::AssertHeld();
+  const TaskId id = item->id;
+  waiting_.emplace_hint(
+      waiting_.end(), id,
+      Waiting{std::move(item), DeadlineAfter(options_.max_wait)});
+}
+
+std::vector<TaskPtr> Batcher::Take(size_t count) {
+  Reactor::AssertHeld();
+  std::vector<TaskPtr> items;
+  while (items.size() < count && !waiting_.empty()) {
+    items.push_back(
+        std::move(waiting_.extract(waiting_.begin()).mapped().item));
+  }
+  return items;
+}
+
+Deadline Batcher::due() const {
+  // A full queue takes no more items, so waiting for company would be in vain.
+  const bool complete =
+      std::cmp_greater_equal(size(), options_.max_batch) || full();
+  return complete || first_id() <= hurried_through_
+             ? kLongAgo
+             : waiting_.begin()->second.due;
+}
+
+TaskPtr Batcher::MakeBatch(std::vector<TaskPtr> items) const {
+  auto batch = std::make_shared<Task>();
+  batch->items = std::move(items);
+  batch->DropEndedItems();
+  if (batch->items.empty()) return nullptr;
+  batch->call = *call_;
+  for (const TaskPtr& item : batch->items) item->batch = batch;
+  return batch;
+}
+
+}  // namespace tine::internal

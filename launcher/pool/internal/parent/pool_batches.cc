@@ -1,0 +1,126 @@
+// The part of PoolCore that gathers the items of batched functions into calls,
+// and runs the halves of a call that failed.
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "tine/launcher/pool/internal/parent/batch_splitter.h"
+#include "tine/launcher/pool/internal/parent/pool_core.h"
+
+namespace tine::internal {
+namespace {
+
+bool AllItemsDone(const Task& batch) {
+  // From the back, since results come in order.
+  return std::all_of(batch.items.rbegin(), batch.items.rend(),
+                     [](const TaskPtr& item) { return item->done(); });
+}
+
+}  // namespace
+
+void PoolCore::AddItem(const TaskPtr& item) {
+  if (item->batcher->size() == 0) batchers_.push_back(item->batcher);
+  item->batcher->Add(item);
+}
+
+void PoolCore::Hurry(Batcher& batcher) {
+  Reactor::AssertHeld();
+  if (batcher.size() > 0) batcher.Hurry();
+  Dispatch();
+}
+
+Batcher* PoolCore::DueBatcher() const {
+  Batcher* oldest = nullptr;
+  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
+    // A closing pool waits for no more items.
+    const bool due = phase_ != Phase::kOpen || batcher->due() <= Clock::now();
+    if (due && (oldest == nullptr || batcher->first_id() < oldest->first_id()))
+      oldest = batcher.get();
+  }
+  return oldest;
+}
+
+void PoolCore::QueueDueBatch() {
+  Batcher* batcher = DueBatcher();
+  const Task* first = queue_.Peek(std::nullopt);
+  if (batcher == nullptr ||
+      (first != nullptr &&
+       (first->is_batch() || first->id < batcher->first_id())))
+    return;
+  queue_.PushFront(
+      batcher->MakeBatch(batcher->Take(batcher->options().max_batch)));
+  UpdateBatchers();
+}
+
+void PoolCore::UpdateBatchers() {
+  std::erase_if(batchers_, [](const std::shared_ptr<Batcher>& batcher) {
+    return batcher->size() == 0;
+  });
+  Deadline next = kNever;
+  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
+    // A batch that is due already goes when a worker is next free.
+    const Deadline due = batcher->due();
+    if (!idle_.empty() || due > Clock::now()) next = std::min(next, due);
+  }
+  if (next != batch_timer_.when())
+    batch_timer_.Set(next, [this] { Dispatch(); });
+}
+
+void PoolCore::CancelItem(const TaskPtr& item, const absl::Status& cause) {
+  const TaskPtr batch = item->batch.lock();
+  OnResult(item, cause);
+  if (batch == nullptr) {
+    item->batcher->Remove(*item);
+    UpdateBatchers();
+  } else if (AllItemsDone(*batch)) {
+    Cancel(batch);
+  }
+}
+
+void PoolCore::FailWaitingItems(const absl::Status& cause) {
+  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
+    for (const TaskPtr& item : batcher->Take(batcher->size()))
+      OnResult(item, cause);
+  }
+  UpdateBatchers();
+}
+
+void PoolCore::OnItemResult(const TaskPtr& batch, size_t position,
+                            absl::StatusOr<Message> result) {
+  if (position >= batch->items.size()) return;
+  if (!batch->items[position]->done())
+    OnResult(batch->items[position], std::move(result));
+  // The batch ends with its last item, so that a crash of the worker from here
+  // on has nothing to run again.
+  if (AllItemsDone(*batch)) OnBatchResult(*batch, absl::OkStatus());
+}
+
+void PoolCore::OnBatchResult(Task& batch, const absl::Status& status) {
+  batch.result.Set(Message());
+  const std::vector<TaskPtr> items = std::exchange(batch.items, {});
+  const bool can_run_again =
+      !status.ok() && phase_ != Phase::kEnding && failure_.ok();
+  BatchSplitter splitter(std::ssize(items), size_);
+  if (!can_run_again ||
+      !splitter.SplitFailed({.items = {0, std::ssize(items)}})) {
+    for (const TaskPtr& item : items) {
+      if (item->done()) continue;
+      OnResult(item, status.ok() ? absl::DataLossError(
+                                       "A worker gave no result for an item")
+                                 : status);
+    }
+    return;
+  }
+  std::vector<TaskPtr> halves;
+  while (const std::optional<BatchSplitter::Batch> half =
+             splitter.TakeRetry()) {
+    halves.push_back(items.front()->batcher->MakeBatch(
+        {items.begin() + half->items.begin, items.begin() + half->items.end}));
+  }
+  for (auto half = halves.rbegin(); half != halves.rend(); ++half) {
+    if (*half != nullptr) queue_.PushFront(*half);
+  }
+}
+
+}  // namespace tine::internal

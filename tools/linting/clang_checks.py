@@ -1,4 +1,7 @@
-"""The two checks that compile: clang-tidy, and that public headers stand alone.
+"""The two checks that compile: clang-tidy, and that headers stand alone.
+
+Outside tests/, neither uses tools/precompiled.h, so they find the missing
+#include that it hides from the build.
 
 A file's findings are kept under a digest of the command and of everything that
 the file includes, so a second run checks only what a change can affect.
@@ -11,6 +14,7 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +24,9 @@ from tree import CACHE, PROGRAMS, ROOT, output_of
 
 _JOBS = len(os.sched_getaffinity(0))
 _MUST_NOT_COMPILE = "tests/compile_errors/mistakes.cc"
+# The costliest header that most files include.
+_COMMON_HEADER = "absl/status/statusor.h"
+_PRECOMPILING = threading.Lock()
 _FINDING_START = re.compile(
     r"^(?=\S+:\d+:\d+: (?:fatal error|error|warning): )", re.MULTILINE
 )
@@ -78,17 +85,31 @@ def _included_files(files: list[str]) -> dict[str, set[Path]]:
     }
 
 
-def _precompiled_header(level: str) -> str:
+@functools.cache
+def _precompiled_header(text: str, level: str) -> str:
     flags = [*_database().toolchain_flags, level, "-fpch-instantiate-templates"]
-    source = ROOT / "tools/precompiled.h"
-    header = CACHE / f"precompiled-{_digest(flags, [source])[:16]}.h"
+    header = CACHE / f"precompiled-{_digest([*flags, text], [])[:16]}.h"
     result = header.with_suffix(".pch")
     if not result.exists():
         # Clang goes back to the header, so it must outlast this copy of the tree.
-        header.write_bytes(source.read_bytes())
+        header.write_text(text)
         flags += ["-Xclang", "-fno-pch-timestamp", "-xc++-header"]
         output_of(CLANG, *flags, header, "-o", result)
     return str(result)
+
+
+def _precompiled_flags(file: str, included: set[Path]) -> list[str]:
+    """Flags that save parsing. Outside tests/, they declare nothing that the file lacks."""
+    if file.endswith(".cu"):
+        return []
+    if is_test(file):
+        text, level = (ROOT / "tools/precompiled.h").read_text(), "-O0"
+    elif any(str(path).endswith(_COMMON_HEADER) for path in included):
+        text, level = f'#include "{_COMMON_HEADER}"\n', "-O2"
+    else:
+        return []
+    with _PRECOMPILING:
+        return ["-include-pch", _precompiled_header(text, level)]
 
 
 def _findings(command: list[str], inputs: set[Path] | None) -> str:
@@ -151,13 +172,10 @@ def clang_tidy(files: list[str]) -> bool:
     files = [
         file for file in files if not file.endswith(".h") or ROOT / file not in covered
     ]
-    precompiled = functools.cache(_precompiled_header)
-    headers = {file: precompiled("-O0" if is_test(file) else "-O2") for file in files}
 
     def check(file: str) -> str:
         flags = _database().command(file)[1:-2]
-        if not file.endswith(".cu"):
-            flags += ["-include-pch", headers[file]]
+        flags += _precompiled_flags(file, included.get(file, set()))
         configs = {ROOT / folder / ".clang-tidy" for folder in Path(file).parents}
         inputs = (
             included[file] | set(filter(Path.exists, configs))
@@ -171,25 +189,19 @@ def clang_tidy(files: list[str]) -> bool:
     return _report(files, check)
 
 
-def is_public_header(file: str) -> bool:
-    folders = set(Path(file).parent.parts)
-    return file.endswith(".h") and not folders & {
-        "internal",
-        "tests",
-        "examples",
-        "tools",
-    }
-
-
 def headers_stand_alone(files: list[str]) -> bool:
-    """Finds the missing #include that tools/precompiled.h hides from the build."""
-    files = list(filter(is_public_header, files))
+    files = [
+        file
+        for file in files
+        if file.endswith(".h") and not file.startswith(("tests/", "tools/"))
+    ]
     if not files:
         return True
     included = _included_files(files)
 
     def check(file: str) -> str:
         command = [*_database().command(file)[:-2], "-fsyntax-only", "-w", file]
+        command += _precompiled_flags(file, included.get(file, set()))
         return _findings(command, included.get(file))
 
     return _report(files, check)

@@ -6,12 +6,14 @@
 stand_in() {
   mkdir -p "$1"
   echo "module(name = \"$2\")" >"$1/MODULE.bazel"
+  [[ $2 == rules_cc ]] || echo 'bazel_dep(name = "rules_cc")' >>"$1/MODULE.bazel"
   touch "$1/WORKSPACE" "$1/BUILD.bazel"
 }
 
 # add_library PACKAGE_FOLDER NAME ATTRIBUTES
 add_library() {
   mkdir -p "$1"
+  [[ -s $1/BUILD.bazel ]] || echo 'load("@rules_cc//cc:defs.bzl", "cc_library")' >"$1/BUILD.bazel"
   echo "cc_library(name = \"$2\", visibility = [\"//visibility:public\"], $3)" >>"$1/BUILD.bazel"
 }
 
@@ -56,6 +58,7 @@ write_capnp() {
   ln -s "$2"/lib/lib{capnp,kj}.a "$2/bin/capnpc-c++" "$package/"
   ln -s "$2/bin/capnp" "$package/capnp_tool"
   add_library "$package" capnp 'srcs = ["libcapnp.a", "libkj.a"], hdrs = glob(["include/**"]), includes = ["include"]'
+  add_library "$1/src/kj" kj 'deps = ["//src/capnp"]'
   echo 'exports_files(["capnp_tool", "capnpc-c++"])' >>"$package/BUILD.bazel"
 }
 

@@ -9,7 +9,7 @@ load("//tools/cuda:toolkit.bzl", "cuda_toolkit")
 
 def _build_file(name, **attributes):
     arguments = ", ".join(["{} = {}".format(key, value) for key, value in attributes.items()])
-    return 'cc_library(name = "{}", visibility = ["//visibility:public"], {})'.format(name, arguments)
+    return 'load("@rules_cc//cc:defs.bzl", "cc_library")\ncc_library(name = "{}", visibility = ["//visibility:public"], {})'.format(name, arguments)
 
 def tine_deps():
     """Declares each repository that tine needs and that is not declared yet.

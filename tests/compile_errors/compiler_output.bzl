@@ -1,10 +1,10 @@
 """What the compiler says about a file that must not compile."""
 
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
 _TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
 
-# Bazel 7 has these built in, and the stand-in for rules_cc lacks them.
-# buildifier: disable=native-cc-common
-# buildifier: disable=native-cc-info
 def _compiler_output_impl(ctx):
     toolchain = ctx.toolchains[_TOOLCHAIN].cc
     headers = cc_common.merge_compilation_contexts(
@@ -25,7 +25,6 @@ def _compiler_output_impl(ctx):
     )
     return [DefaultInfo(files = depset([output]), runfiles = ctx.runfiles([output]))]
 
-# buildifier: disable=native-cc-info
 compiler_output = rule(
     doc = "Checks the syntax of `src`, and keeps the diagnostics as NAME.txt.",
     implementation = _compiler_output_impl,

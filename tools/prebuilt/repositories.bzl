@@ -23,13 +23,17 @@ _ABSEIL_TARGETS = {
     "types": ["span"],
 }
 
+_BUILD_HEADER = """load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+"""
+
 def _library(name, linkopts = [], deps = []):
     return 'cc_library(name = "{}", linkopts = {}, deps = {})\n'.format(name, linkopts, deps)
 
 def _write_packages(ctx, packages):
     for package, targets in packages.items():
-        header = 'package(default_visibility = ["//visibility:public"])\n'
-        ctx.file(ctx.path(package or ".").get_child("BUILD.bazel"), header + targets)
+        ctx.file(ctx.path(package or ".").get_child("BUILD.bazel"), _BUILD_HEADER + targets)
 
 def _prefix(ctx):
     compiler = ctx.getenv("CC", "")
@@ -68,15 +72,20 @@ def _abseil_impl(ctx):
 
 _abseil = repository_rule(implementation = _abseil_impl)
 
+def _native_rules(*rules):
+    return "".join(["def {0}(**kwargs):\n    native.{0}(**kwargs)\n".format(rule) for rule in rules])
+
 def _stand_ins():
-    """Declares the rule sets that Bazel would otherwise download."""
+    """Declares the rule sets and tools that Bazel would otherwise download."""
     _generated(
         name = "rules_cc",
-        packages = {"": "", "cc": ""},
-        files = {"cc/defs.bzl": "".join([
-            "def {0}(**kwargs):\n    native.{0}(**kwargs)\n".format(rule)
-            for rule in ["cc_binary", "cc_import", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite"]
-        ])},
+        packages = {"": "", "cc": "", "cc/common": ""},
+        files = {
+            "cc/common/cc_common.bzl": 'load(":native.bzl", "common")\ncc_common = common\n',
+            "cc/common/cc_info.bzl": 'load(":native.bzl", "info")\nCcInfo = info\n',
+            "cc/common/native.bzl": "common = cc_common\ninfo = CcInfo\n",
+            "cc/defs.bzl": _native_rules("cc_binary", "cc_import", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite"),
+        },
     )
     _generated(
         name = "bazel_skylib",
@@ -86,10 +95,18 @@ def _stand_ins():
     _generated(
         name = "rules_python",
         packages = {"": "", "python": ""},
-        files = {"python/defs.bzl": "".join([
-            "def {0}(**kwargs):\n    native.{0}(**kwargs)\n".format(rule)
-            for rule in ["py_binary", "py_library", "py_test"]
-        ])},
+        files = {"python/defs.bzl": _native_rules("py_binary", "py_library", "py_test")},
+    )
+    _generated(
+        name = "rules_shell",
+        packages = {"": "", "shell": ""},
+        files = {"shell/sh_binary.bzl": _native_rules("sh_binary")},
+    )
+
+    # Every test depends on these, so `query` loads them. Only `coverage` runs them.
+    _generated(
+        name = "remote_coverage_tools",
+        packages = {"": 'filegroup(name = "coverage_report_generator")\nfilegroup(name = "lcov_merger")\n'},
     )
 
 def prebuilt_repositories():

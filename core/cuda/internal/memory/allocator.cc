@@ -134,8 +134,9 @@ class Allocator {
  public:
   std::optional<BlockLocation> Reuse(const Gpu& gpu, size_t size) {
     const std::lock_guard lock(mutex_);
-    if (const std::optional<BlockLocation> location = Search(gpu, size))
+    if (const std::optional<BlockLocation> location = Search(gpu, size)) {
       return location;
+    }
     for (Segment& segment : segments_) segment.FreeDeferred();
     return Search(gpu, size);
   }
@@ -174,8 +175,9 @@ class Allocator {
     {
       const std::lock_guard lock(mutex_);
       location.segment->Return(location.offset, size, last_use, sent);
-      if (!location.segment->idle() && !location.segment->has_deferred())
+      if (!location.segment->idle() && !location.segment->has_deferred()) {
         return;
+      }
     }
     KeepPolling([] { return PerProcess<Allocator>().Trim(/*keep=*/true); });
   }

@@ -98,3 +98,11 @@ def tine_deps():
         strip_prefix = "xxHash-0.8.3",
         url = "https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.3.tar.gz",
     )
+    maybe(
+        http_archive,
+        name = "zlib",
+        build_file_content = _build_file("zlib", srcs = 'glob(["*.c"])', hdrs = 'glob(["*.h"])', includes = ["."], local_defines = ["HAVE_UNISTD_H"]),
+        integrity = "sha256-mpOyt9/ax3zrpaVYpYDnRmfdb+3kWFuR7vtg8Dty3yM=",
+        strip_prefix = "zlib-1.3.1",
+        url = "https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz",
+    )

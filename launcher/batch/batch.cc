@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,7 @@
 #include "tine/launcher/batch/internal/record/record.h"
 #include "tine/launcher/batch/internal/run/dispatcher.h"
 #include "tine/launcher/batch/internal/run/job_monitor.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 namespace {
@@ -103,7 +105,12 @@ class PendingInputs final : public Work<BatchReply> {
  private:
   BatchItem Describe(size_t index) const {
     BatchItem item{.output_path = output_.FileOf(index)};
-    if (inputs_.are_files()) {
+    if (!item.output_path.empty()) {
+      item.partial_tag = PartialTagOf(inputs_.names[index]);
+    }
+    if (inputs_.are_in_archives()) {
+      std::tie(item.path, item.member) = inputs_.MemberOf(index);
+    } else if (inputs_.are_files()) {
       item.path = inputs_.folder / inputs_.names[index];
     } else {
       item.tensor = inputs_.tensors[index];
@@ -129,7 +136,9 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
                       const BatchFunction& process, const Call& setup,
                       Shard shard, JobMonitor& monitor) {
   TINE_ASSIGN_OR_RETURN(const fs::path path, ResolveOutput(options.output));
-  TINE_ASSIGN_OR_RETURN(Inputs inputs, ListInputs(options, path));
+  TINE_ASSIGN_OR_RETURN(Inputs inputs,
+                        ListInputs(options, path, process.takes_tensors));
+  monitor.SetSkippedFiles(inputs.skipped);
   if (!inputs.are_files() && !process.takes_tensors) {
     return absl::InvalidArgumentError(
         "The inputs are tensors, but this job reads files. Name a folder");
@@ -165,3 +174,9 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 }
 
 }  // namespace tine::internal::batch
+
+namespace tine {
+
+void StopBatchJobsOnSignals() { internal::batch::HandleStopSignals(); }
+
+}  // namespace tine

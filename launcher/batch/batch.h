@@ -37,7 +37,7 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 // `setup(arguments...)` runs once in each worker, as for LaunchPool.
 //
 // `process` takes what `setup` returned, if anything, and then a batch:
-//   std::vector<Tensor>: the .npy files or the tensors, already read; or
+//   std::vector<Tensor>: the arrays or tensors, already read; or
 //   std::vector<std::filesystem::path>: the files, for it to read.
 // It returns a std::vector with one of these for each input, in order:
 //   Tensor: "a/b.ext", or the tensor "a/b", gives OUTPUT/a/b.npy; or
@@ -57,6 +57,8 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 //   kUnavailable: another run is writing the same part of the output.
 //   kResourceExhausted: the disk is full.
 //   kAborted: `max_failures` or `max_initial_failures` was reached.
+//   kCancelled: a signal stopped the job; see StopBatchJobsOnSignals.
+//   kDataLoss: results were deleted while the job ran.
 //   Whatever `setup` failed with.
 template <typename Process, typename Setup>
 absl::StatusOr<BatchReport> RunBatchJob(const Context& context,
@@ -72,8 +74,19 @@ absl::StatusOr<BatchReport> RunBatchJob(const Context& context,
 
 // Prints the counts and the throughput to standard output, or the error to
 // standard error. Returns main's exit status: 0 if every input has a result, 1
-// after an error, and 2 if some inputs failed.
+// after an error, 2 if some inputs failed, and 128 plus the signal if one
+// stopped the job. For a job that a signal or its failures stopped, it also
+// prints the counts so far.
 int PrintBatchReport(const absl::StatusOr<BatchReport>& report);
+
+// Makes SIGTERM and SIGINT stop this process's batch jobs, even in PID 1: each
+// keeps its results, ends its workers and returns kCancelled, as does any job
+// begun later. If no job is running, or a signal comes again after a second,
+// the process exits at once with 128 plus the signal. A signal that the program
+// handles or ignores is left alone, and children are not affected.
+//
+// ParseBatchFlags calls this. Otherwise tine installs no handler.
+void StopBatchJobsOnSignals();
 
 }  // namespace tine
 

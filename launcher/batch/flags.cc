@@ -1,6 +1,11 @@
 #include "tine/launcher/batch/flags.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -19,6 +24,30 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
+
+namespace {
+
+// A duration that may also be a bare number of seconds, as for timeout(1).
+struct Timeout {
+  absl::Duration duration = absl::InfiniteDuration();
+};
+
+bool AbslParseFlag(std::string_view text, Timeout* timeout,
+                   std::string* error) {
+  if (absl::ParseDuration(text, &timeout->duration) ||
+      absl::ParseDuration(absl::StrCat(text, "s"), &timeout->duration)) {
+    return true;
+  }
+  *error = "Give a number of seconds, or a time such as 500ms, 5m or 1h30m";
+  return false;
+}
+
+std::string AbslUnparseFlag(Timeout timeout) {
+  return absl::FormatDuration(timeout.duration);
+}
+
+}  // namespace
 
 ABSL_FLAG(std::string, inputs, "", "The folder or file that holds the inputs.");
 ABSL_FLAG(std::string, output, "",
@@ -29,11 +58,16 @@ ABSL_FLAG(std::optional<tine::StartMethod>, start_method, std::nullopt,
           "forkserver.");
 ABSL_FLAG(int, batch_size, tine::BatchOptions().batch_size,
           "The most inputs that a worker takes at once.");
-ABSL_FLAG(absl::Duration, timeout, absl::InfiniteDuration(),
-          "How long a batch may take, such as 30s or 5m.");
+ABSL_FLAG(Timeout, timeout, Timeout(),
+          "How long a batch may take: seconds, or a time such as 500ms or 5m.");
 ABSL_FLAG(std::optional<tine::Shard>, shard, std::nullopt,
           "I/N does part I of N, counting from 0. By default the rank and size "
           "from mpirun or srun, if any.");
+ABSL_FLAG(int64_t, max_failures, 0,
+          "Stops the job once this many inputs have failed; 0 is never.");
+ABSL_FLAG(std::optional<int64_t>, max_initial_failures, std::nullopt,
+          "Stops the job if its first inputs, this many, all fail; 0 is never. "
+          "By default 100 for the rows of a table, and never for files.");
 
 namespace tine {
 namespace {
@@ -67,6 +101,22 @@ void PrintHelp(std::string_view usage) {
   }
 }
 
+// The home folder of `user`, or of the current user if that is empty.
+std::optional<std::string> HomeOf(const std::string& user) {
+  const char* home = std::getenv("HOME");
+  if (user.empty() && home != nullptr && *home != '\0') return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> text(16 << 10);
+  if (user.empty()) {
+    getpwuid_r(getuid(), &entry, text.data(), text.size(), &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, text.data(), text.size(), &found);
+  }
+  if (found == nullptr) return std::nullopt;
+  return found->pw_dir;
+}
+
 }  // namespace
 
 void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
@@ -81,9 +131,16 @@ void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
   const std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
   if (rest.size() > 1) {
     std::cerr << "Error: \"" << internal::Printable(rest[1])
-              << "\" is not a flag. Write --name=value; --help lists them\n";
+              << "\" is not a flag. Write --name=value; --help lists them";
+    std::error_code ignored;
+    if (std::filesystem::exists(UserPath(rest[1]), ignored)) {
+      std::cerr << ". If the shell expanded a pattern such as *.npy, name the "
+                   "folder instead";
+    }
+    std::cerr << "\n";
     std::exit(EXIT_FAILURE);
   }
+  internal::batch::HandleStopSignals();
 }
 
 Context ContextFromFlags() {
@@ -96,14 +153,20 @@ BatchOptions BatchOptionsFromFlags() {
           .output = UserPath(absl::GetFlag(FLAGS_output)),
           .batch_size = absl::GetFlag(FLAGS_batch_size),
           .pool = {.workers = absl::GetFlag(FLAGS_workers),
-                   .task_timeout = absl::GetFlag(FLAGS_timeout)},
-          .shard = absl::GetFlag(FLAGS_shard)};
+                   .task_timeout = absl::GetFlag(FLAGS_timeout).duration},
+          .shard = absl::GetFlag(FLAGS_shard),
+          .print_log = true,
+          .max_failures = absl::GetFlag(FLAGS_max_failures),
+          .max_initial_failures = absl::GetFlag(FLAGS_max_initial_failures)};
 }
 
 std::filesystem::path UserPath(std::string_view path) {
   if (path.empty()) return {};
-  if (const char* home = std::getenv("HOME"); home && path.starts_with("~/")) {
-    return absl::StrCat(home, path.substr(1));
+  if (path.starts_with('~')) {
+    const size_t end = std::min(path.find('/'), path.size());
+    if (const auto home = HomeOf(std::string(path.substr(1, end - 1)))) {
+      return absl::StrCat(*home, path.substr(end));
+    }
   }
   const char* origin = std::getenv("BUILD_WORKING_DIRECTORY");
   std::error_code ignored;

@@ -1,6 +1,7 @@
 // The command line that batch programs share: --inputs, --output, --workers,
-// --start_method, --batch_size, --timeout and --shard. Linking this defines
-// those flags; add your own with ABSL_FLAG.
+// --start_method, --batch_size, --timeout, --shard, --max_failures and
+// --max_initial_failures. Linking this defines those flags; add your own with
+// ABSL_FLAG.
 //
 //   int main(int argc, char** argv) {
 //     tine::ParseBatchFlags(argc, argv, "Runs my model over a folder.");
@@ -9,7 +10,8 @@
 //     options.model_files = {tine::UserPath(absl::GetFlag(FLAGS_model))};
 //     tine::RunBatchJob(tine::ContextFromFlags(), options, ...);
 //
-// Nothing here blocks, and all but ParseBatchFlags is thread-safe.
+// Nothing here blocks, but to look up a user's home folder. All but
+// ParseBatchFlags is thread-safe.
 
 #ifndef TINE_LAUNCHER_BATCH_FLAGS_H_
 #define TINE_LAUNCHER_BATCH_FLAGS_H_
@@ -23,14 +25,17 @@
 namespace tine {
 
 // Parses all the program's flags. Exits with 0 after --help, which shows
-// `usage`, and with 1 after a mistake or an argument that is not a flag.
+// `usage`, and with 1 after a mistake or an argument that is not a flag. Then
+// lets SIGTERM and Ctrl-C stop jobs, as StopBatchJobsOnSignals does.
 void ParseBatchFlags(int argc, char** argv, std::string_view usage);
 
 Context ContextFromFlags();
+// Also sets `print_log`.
 BatchOptions BatchOptionsFromFlags();
 
 // `path` made absolute from where the user stands, which under `bazel run` is
-// not the current folder. Expands a leading "~/", as a shell does not after
+// not the current folder. Expands a leading "~" or "~user", as a shell does not
+// after
 // "--flag=". An empty path stays empty.
 std::filesystem::path UserPath(std::string_view path);
 

@@ -36,7 +36,9 @@ struct BatchProgress {
 
 struct BatchOptions {
   // A folder, which is searched with its subfolders; one such file; or a
-  // safetensors file, each of whose tensors is an input.
+  // safetensors or .npz file, each of whose tensors is an input. If the
+  // function takes tensors, and a folder has no files with one of `extensions`,
+  // the tensors in its safetensors and .npz files are the inputs.
   std::filesystem::path inputs = {};
   // Which files in a folder are inputs, in any case. If empty, all are. Hidden
   // files and folders never are, nor are subfolders that a batch job wrote.

@@ -32,9 +32,12 @@ int PrintBatchReport(const absl::StatusOr<BatchReport>& report) {
     }
     PrintLine(stop->summary);
   }
-  std::string text = "Error: ";
+  // Later lines are indented, so that text from a file cannot pose as a line of
+  // the job's own.
+  std::string text;
   for (const auto line : absl::StrSplit(report.status().message(), '\n')) {
-    absl::StrAppend(&text, internal::Printable(line), "\n");
+    absl::StrAppend(&text, text.empty() ? "Error: " : "       ",
+                    internal::Printable(line), "\n");
   }
   std::fputs(text.c_str(), stderr);
   return 1;

@@ -15,8 +15,9 @@ struct Shard {
   int count = 1;
 };
 
-// The rank and size that Open MPI's mpirun gave this process, or else Slurm's
-// srun; under neither, the whole job. Does not block, and is as thread-safe as
+// The rank and size that the mpirun of Open MPI, MPICH or Intel MPI gave this
+// process, or else Slurm's srun. Under none of them, and in the shell of
+// `srun --pty`, it is the whole job. Does not block, and is as thread-safe as
 // getenv. kInvalidArgument if the variables make no sense.
 absl::StatusOr<Shard> ShardFromEnvironment();
 

@@ -43,6 +43,7 @@ _OTHER_LIBRARIES = {
     "png.h": "@libpng//:libpng",
     "torch/": "//:libtorch",
     "xxhash.h": "@xxhash//:xxhash",
+    "zlib.h": "@zlib//:zlib",
 }
 
 

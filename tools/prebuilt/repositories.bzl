@@ -130,6 +130,7 @@ def prebuilt_repositories():
     _generated(name = "blis", packages = {"": _library("blis", ["-l:libblis.a", "-lm", "-pthread"])})
     _generated(name = "nlohmann_json", packages = {"": _library("json")})
     _generated(name = "xxhash", packages = {"": _library("xxhash", ["-l:libxxhash.a"])})
+    _generated(name = "zlib", packages = {"": _library("zlib", ["-l:libz.a"])})
     _generated(name = "dlpack", packages = {"": _library("dlpack")})
     _generated(name = "libjpeg_turbo", packages = {"": _library("jpeg", ["-ljpeg"])})
     _generated(name = "libpng", packages = {"": _library("libpng", ["-lpng"])})

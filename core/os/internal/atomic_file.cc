@@ -25,10 +25,11 @@ std::filesystem::path FolderOf(const std::filesystem::path& path) {
 
 // A unique name for an unfinished file. It includes the time, which tells apart
 // machines and containers that share a folder and a pid.
-std::string PartialPathBeside(const std::filesystem::path& path) {
+std::string PartialPathBeside(const std::filesystem::path& path,
+                              std::string_view tag) {
   static constinit std::atomic<uint64_t> count{0};
   const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return FolderOf(path) / absl::StrCat(kPartialFilePrefix, getpid(), "-",
+  return FolderOf(path) / absl::StrCat(kPartialFilePrefix, tag, getpid(), "-",
                                        count++, "-", absl::Hex(now.count()));
 }
 
@@ -54,12 +55,16 @@ absl::Status SyncFolderOf(const std::filesystem::path& path) {
 
 }  // namespace
 
-AtomicFile::AtomicFile(std::filesystem::path path, bool sync)
-    : path_(std::move(path)), sync_(sync) {}
+AtomicFile::AtomicFile(std::filesystem::path path, bool sync,
+                       std::string partial_tag)
+    : path_(std::move(path)),
+      sync_(sync),
+      partial_tag_(std::move(partial_tag)) {}
 
 AtomicFile::AtomicFile(AtomicFile&& other) noexcept
     : path_(std::move(other.path_)),
       sync_(other.sync_),
+      partial_tag_(std::move(other.partial_tag_)),
       file_(std::move(other.file_)),
       partial_path_(std::exchange(other.partial_path_, {})),
       buffer_(std::move(other.buffer_)),
@@ -79,7 +84,7 @@ absl::StatusOr<AtomicFile> AtomicFile::Create(const std::filesystem::path& path,
     return absl::InvalidArgumentError(
         absl::StrCat("\"", Printable(path.native()), "\" is not a file name"));
   }
-  AtomicFile file(path, options.sync);
+  AtomicFile file(path, options.sync, std::move(options.partial_tag));
   struct stat old{};
   const bool replaces = stat(path.c_str(), &old) == 0;
   if (!replaces && errno != ENOENT) return file.Failure(errno);
@@ -115,7 +120,7 @@ absl::Status AtomicFile::Open(bool nameless) {
       return absl::OkStatus();
     }
   }
-  std::string partial_path = PartialPathBeside(path_);
+  std::string partial_path = PartialPathBeside(path_, partial_tag_);
   TINE_ASSIGN_OR_RETURN(file_, create(partial_path, O_CREAT | O_EXCL));
   partial_path_ = std::move(partial_path);
   return absl::OkStatus();
@@ -171,7 +176,7 @@ absl::Status AtomicFile::Publish() {
     if (link_as(path_.native())) return absl::OkStatus();
     if (errno != EEXIST) return Failure(errno);
     // Only rename can replace a file, and it needs a name to start from.
-    std::string partial_path = PartialPathBeside(path_);
+    std::string partial_path = PartialPathBeside(path_, partial_tag_);
     if (!link_as(partial_path)) return Failure(errno);
     partial_path_ = std::move(partial_path);
   } else {
@@ -191,7 +196,8 @@ absl::Status AtomicFile::Failure(int error) const {
 absl::Status WriteFileAtomically(const std::filesystem::path& path,
                                  std::string_view bytes,
                                  AtomicFileOptions options) {
-  TINE_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path, options));
+  TINE_ASSIGN_OR_RETURN(AtomicFile file,
+                        AtomicFile::Create(path, std::move(options)));
   TINE_RETURN_IF_ERROR(file.Write(bytes));
   return std::move(file).Commit();
 }

@@ -26,6 +26,9 @@ struct AtomicFileOptions {
   // Whether to try O_TMPFILE. Tests turn it off to imitate a file system that
   // lacks it.
   bool nameless = true;
+  // Follows kPartialFilePrefix in the unfinished file's name, so that a writer
+  // can tell its own leftovers from those of others.
+  std::string partial_tag = {};
 };
 
 // A file that is being written. Nothing changes at its path until Commit, and
@@ -48,7 +51,7 @@ class AtomicFile {
   absl::Status Commit() &&;
 
  private:
-  AtomicFile(std::filesystem::path path, bool sync);
+  AtomicFile(std::filesystem::path path, bool sync, std::string partial_tag);
 
   absl::Status Open(bool nameless);
   absl::Status WriteNow(std::string_view bytes);
@@ -57,6 +60,7 @@ class AtomicFile {
 
   std::filesystem::path path_;
   bool sync_;
+  std::string partial_tag_;
   DescriptorPtr file_;
   std::string partial_path_;  // Empty while the file has no name.
   std::string buffer_;

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "tine/examples/digits/digits.h"
 #include "tine/examples/jobs/batch_inference/digits.h"
@@ -55,11 +56,13 @@ constexpr char kUsage[] = R"(Runs an SRU network over many sequences.
 
   batch_inference --model=FILE --inputs=PATH --output=DIR
 
-PATH is a folder of .npy files, each [length, features], or one safetensors file
-of such tensors. a.npy, or the tensor a, gives DIR/a.npy. The same command
-resumes. With no flags, it classifies some embedded handwritten digits.
+PATH is an .npy, .npz or safetensors file, or a folder of them. Each array is one
+sequence, [length, features], or several, [N, length, features]. a.npy, or the
+tensor a, gives DIR/a.npy. The same command resumes. With no flags, it classifies
+some embedded handwritten digits.
 
-Exits with 0 if all went well, 1 after an error, and 2 if some inputs failed.)";
+Exits with 0 if all went well, 1 after an error, 2 if some inputs failed, and 128
+plus the signal after SIGTERM or Ctrl-C.)";
 
 using Texts = std::map<std::string, std::string>;
 
@@ -85,9 +88,10 @@ absl::StatusOr<tine::SruOptions> ChooseOptions(const Texts& metadata,
       source = "metadata";
       const std::string text = absl::AsciiStrToLower(metadata.at(name));
       if (text != "true" && text != "false") {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "The model's metadata gives ", name, " as \"", metadata.at(name),
-            "\". Pass --", name, "=true or --", name, "=false"));
+        return absl::InvalidArgumentError(
+            absl::StrCat("The model's metadata gives ", name, " as \"",
+                         absl::CHexEscape(metadata.at(name)), "\". Pass --",
+                         name, "=true or --", name, "=false"));
       }
       *value = text == "true";
     }
@@ -106,9 +110,23 @@ absl::StatusOr<Model> LoadModel(const std::filesystem::path& path,
       path.empty() ? tine::ParseSafetensors(digits::ModelBytes())
                    : tine::ReadSafetensors(path);
   if (!file.ok()) return file.status();
+  for (const auto& [key, type] : file->metadata) {
+    if (!key.starts_with(tine::kUnreadTensorPrefix)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The model's tensor ",
+        absl::CHexEscape(key.substr(tine::kUnreadTensorPrefix.size())), " is ",
+        absl::CHexEscape(type), ". Save it as floating-point"));
+  }
   const absl::StatusOr<tine::SruOptions> chosen =
       ChooseOptions(file->metadata, options.settings);
   if (!chosen.ok()) return chosen.status();
+  const absl::StatusOr<std::string> prefix = DropWrapperPrefix(file->tensors);
+  if (!prefix.ok()) return prefix.status();
+  if (!prefix->empty()) {
+    std::cout << "Model: dropped the prefix \"" << absl::CHexEscape(*prefix)
+              << "\" from the tensors' names\n"
+              << std::flush;
+  }
   const absl::StatusOr<StateDict> weights =
       FreezeAsFloat32(std::move(file->tensors));
   if (!weights.ok()) return weights.status();

@@ -1,10 +1,13 @@
 #include "tine/examples/jobs/batch_inference/model.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
 namespace batch_inference {
@@ -12,6 +15,7 @@ namespace {
 
 using tine::DType;
 using tine::Tensor;
+using Results = std::vector<absl::StatusOr<Tensor>>;
 
 std::optional<Tensor> Take(StateDict& weights, const std::string& name) {
   auto entry = weights.extract(name);
@@ -66,13 +70,117 @@ absl::StatusOr<Tensor> ApplyHead(const Tensor& weight,
   return Tensor::FromValues<float>({classes}, scores);
 }
 
+bool IsFloatingPoint(const Tensor& tensor) {
+  const auto type = tine::DTypeName(tensor.dtype());
+  return type.starts_with("float") || type.starts_with("bfloat");
+}
+
+absl::StatusOr<Results> PredictEach(const Model& model,
+                                    std::vector<Tensor> sequences) {
+  if (sequences.empty()) return Results();
+  for (Tensor& sequence : sequences) {
+    if (IsFloatingPoint(sequence)) continue;
+    absl::StatusOr<Tensor> cast = sequence.Cast(DType::kFloat32);
+    if (!cast.ok()) return cast.status();
+    sequence = *std::move(cast);
+  }
+  const absl::StatusOr<std::vector<Tensor>> outputs =
+      tine::SruForwardEach(model.sru, sequences);
+  if (!outputs.ok()) return outputs.status();
+  Results results;
+  results.reserve(outputs->size());
+  for (const Tensor& steps : *outputs) {
+    results.push_back(model.head_weight ? ApplyHead(*model.head_weight,
+                                                    model.head_bias, steps)
+                                        : steps);
+  }
+  return results;
+}
+
+bool IsStack(const Tensor& input) { return input.rank() == 3; }
+
+absl::StatusOr<Tensor> PredictStack(const Model& model, const Tensor& stack) {
+  const int64_t count = stack.shape()[0];
+  const int64_t length = stack.shape()[1];
+  if (stack.shape()[2] != model.sru.input_size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The sequences are ", stack.ToString(),
+        " but the model takes [N, length, ", model.sru.input_size(), "]"));
+  }
+  absl::StatusOr<Tensor> stacked =
+      model.head_weight
+          ? Tensor::Empty({count, model.head_weight->shape()[0]})
+          : Tensor::Empty({count, length, model.sru.output_size()});
+  if (!stacked.ok() || stacked->size() == 0) return stacked;
+  // A part at a time, so that working memory does not grow with the count.
+  constexpr int64_t kPartSize = 64;
+  for (int64_t first = 0; first < count; first += kPartSize) {
+    std::vector<Tensor> part;
+    for (int64_t i = first; i < std::min(first + kPartSize, count); ++i) {
+      part.push_back(*stack.Select(0, i));
+    }
+    const absl::StatusOr<Results> results = PredictEach(model, std::move(part));
+    if (!results.ok()) return results.status();
+    int64_t row = first;
+    for (const absl::StatusOr<Tensor>& result : *results) {
+      if (!result.ok()) return result;
+      const absl::Status copied = stacked->Select(0, row++)->CopyFrom(*result);
+      if (!copied.ok()) return copied;
+    }
+  }
+  return stacked;
+}
+
+// What comes before the SRU's list of layers in a tensor's name, if it has
+// that.
+std::optional<std::string> PrefixOfLayers(const std::string& name) {
+  const size_t size = ("." + name).find(".rnn_lst.");
+  if (size == std::string::npos) return std::nullopt;
+  return name.substr(0, size);
+}
+
+// The head may be beside the SRU in any of its wrappers: with the prefix
+// "module.rnn.", "module.head.bias" gives "head.bias".
+std::string WithoutPrefix(const std::string& name, const std::string& prefix) {
+  if (name.starts_with(prefix)) return name.substr(prefix.size());
+  const size_t size = ("." + name).rfind(".head.");
+  const bool is_head =
+      size != std::string::npos && prefix.starts_with(name.substr(0, size));
+  return is_head ? name.substr(size) : name;
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> DropWrapperPrefix(StateDict& weights) {
+  std::optional<std::string> prefix;
+  for (const auto& [name, tensor] : weights) {
+    const std::optional<std::string> found = PrefixOfLayers(name);
+    if (found && prefix && found != prefix) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "The model holds two SRUs, with the prefixes \"",
+          absl::CHexEscape(*prefix), "\" and \"", absl::CHexEscape(*found),
+          "\". Save the state_dict() of one"));
+    }
+    if (found) prefix = found;
+  }
+  if (!prefix) return "";
+  StateDict renamed;
+  for (const auto& [name, tensor] : weights) {
+    const std::string bare = WithoutPrefix(name, *prefix);
+    if (!renamed.emplace(bare, tensor).second) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("The model holds ", absl::CHexEscape(bare),
+                       " twice, with different prefixes. Remove one"));
+    }
+  }
+  weights = std::move(renamed);
+  return *prefix;
+}
 
 absl::StatusOr<StateDict> FreezeAsFloat32(StateDict weights) {
   for (auto& [name, tensor] : weights) {
     // Integers stay, to be refused by name.
-    const auto type = tine::DTypeName(tensor.dtype());
-    if (!type.starts_with("float") && !type.starts_with("bfloat")) continue;
+    if (!IsFloatingPoint(tensor)) continue;
     absl::StatusOr<Tensor> cast = tensor.Cast(DType::kFloat32);
     if (!cast.ok()) return cast.status();
     tensor = *std::move(cast);
@@ -93,16 +201,18 @@ absl::StatusOr<Model> MakeModel(StateDict weights, tine::SruOptions options) {
 
 absl::StatusOr<std::vector<absl::StatusOr<Tensor>>> Predict(
     const Model& model, const std::vector<Tensor>& sequences) {
+  std::vector<Tensor> singles;
+  for (const Tensor& input : sequences) {
+    if (!IsStack(input)) singles.push_back(input);
+  }
   // One misshapen sequence fails the call, and the job then finds which.
-  const absl::StatusOr<std::vector<Tensor>> outputs =
-      tine::SruForwardEach(model.sru, sequences);
-  if (!outputs.ok()) return outputs.status();
-  std::vector<absl::StatusOr<Tensor>> results;
-  results.reserve(outputs->size());
-  for (const Tensor& steps : *outputs) {
-    results.push_back(model.head_weight ? ApplyHead(*model.head_weight,
-                                                    model.head_bias, steps)
-                                        : steps);
+  absl::StatusOr<Results> of_singles = PredictEach(model, std::move(singles));
+  if (!of_singles.ok()) return of_singles;
+  Results results;
+  results.reserve(sequences.size());
+  auto next = of_singles->begin();
+  for (const Tensor& input : sequences) {
+    results.push_back(IsStack(input) ? PredictStack(model, input) : *next++);
   }
   return results;
 }

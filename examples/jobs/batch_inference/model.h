@@ -27,6 +27,11 @@ struct Model {
       std::tuple(&Model::sru, &Model::head_weight, &Model::head_bias);
 };
 
+// Removes from the names the prefix that wrapper modules added, such as the
+// "module." of DataParallel or the "rnn." of a module that holds the SRU.
+// Returns that prefix, which is empty if there was none.
+absl::StatusOr<std::string> DropWrapperPrefix(StateDict& weights);
+
 // The one copy of the weights, in float32, that all workers read.
 absl::StatusOr<StateDict> FreezeAsFloat32(StateDict weights);
 
@@ -34,7 +39,9 @@ absl::StatusOr<StateDict> FreezeAsFloat32(StateDict weights);
 absl::StatusOr<Model> MakeModel(StateDict weights, tine::SruOptions options);
 
 // Each sequence is [length, features], and gives the head's [classes], or with
-// no head the top layer's [length, output].
+// no head the top layer's [length, output]. An input of [N, length, features]
+// is N sequences, and gives their results stacked. Integers and booleans are
+// converted.
 absl::StatusOr<std::vector<absl::StatusOr<tine::Tensor>>> Predict(
     const Model& model, const std::vector<tine::Tensor>& sequences);
 

@@ -16,13 +16,17 @@ namespace tine::internal::batch {
 
 // One input of a batch.
 struct BatchItem {
-  // The input is the file at `path`, unless there is a `tensor`.
+  // The input is `tensor` if there is one; else `member` of the archive at
+  // `path` if there is one; else the file at `path`.
   std::string path = {};
+  std::optional<std::string> member = std::nullopt;
   std::optional<Tensor> tensor = std::nullopt;
   std::string output_path = {};  // Empty if the result is sent back.
+  std::string partial_tag = {};  // As in AtomicFileOptions.
 
   static constexpr auto kTineFields =
-      std::tuple(&BatchItem::path, &BatchItem::tensor, &BatchItem::output_path);
+      std::tuple(&BatchItem::path, &BatchItem::member, &BatchItem::tensor,
+                 &BatchItem::output_path, &BatchItem::partial_tag);
 };
 
 struct BatchRequest {

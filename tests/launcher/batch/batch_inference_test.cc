@@ -1,5 +1,7 @@
 // The main job, as a user runs it.
 
+#include <pwd.h>
+
 #include <filesystem>
 #include <map>
 #include <string>
@@ -29,6 +31,7 @@ Ended RunIn(const fs::path& folder, std::vector<std::string> flags) {
   flags.insert(flags.begin(), "examples/batch_inference");
   auto job = LaunchCommand(
       {.process = {.environment = {{"BUILD_WORKING_DIRECTORY", folder},
+                                   {"HOME", folder / "home"},
                                    {"TMPDIR", folder}},
                    .standard_output = Stdio::Capture(),
                    .standard_error = Stdio::SameAsOutput()}},
@@ -115,6 +118,125 @@ TEST_P(MainJobTest, MatchesTheSruPackageAndNamesBadInputs) {
   plain.ExpectOutputs();
 }
 
+TEST_P(MainJobTest, AStackOfSequencesGivesAStackOfResults) {
+  const std::string method = "--start_method=" + AbslUnparseFlag(GetParam());
+  Case plain("plain");
+  // More sequences than one forward pass takes.
+  const auto stack_of = [](const Tensor& steps) {
+    const Dims shape = steps.shape();
+    return *steps.Transpose(0, 1)
+                ->BroadcastTo({50, shape[1], shape[0], shape[2]})
+                ->Clone()
+                ->Reshape({-1, shape[0], shape[2]});
+  };
+  const Tensor stack = stack_of(plain.input);
+  const Tensor expected = stack_of(plain.output);
+  ASSERT_OK(WriteNpy(plain.folder / "in/aa.npy", stack));
+  ASSERT_OK(WriteNpy(plain.folder / "in/none.npy", *stack.Slice(0, 0, 0)));
+  ASSERT_OK(WriteNpy(plain.folder / "in/wide.npy", *Tensor::Zeros({2, 4, 7})));
+  EXPECT_THAT(plain.Run({method, "--workers=1"}),
+              Exits(2, "wide.npy: The sequences are float32[2, 4, 7]"));
+  plain.ExpectOutputs();
+  ExpectNear(plain.folder / "out/aa.npy", expected);
+  ExpectNear(plain.folder / "out/none.npy", *expected.Slice(0, 0, 0));
+
+  plain.model.tensors["head.weight"] =
+      *Tensor::FromValues<float>({1, 6}, {0, 1, 0, 0, 0, 0});
+  EXPECT_THAT(plain.Run({method, "--output=scores"}), Exits(2, "4 succeeded"));
+  ExpectNear(plain.folder / "scores/aa.npy",
+             *expected.Select(1, -1)->Slice(1, 1, 2));
+}
+
+TEST(BatchInferenceTest, IntegersAndBooleansGiveWhatTheirFloatsDo) {
+  const Case plain("plain");
+  const Tensor bits =
+      *plain.input.Select(1, 0)->Cast(DType::kInt8)->Cast(DType::kBool);
+  const DType dtypes[] = {DType::kFloat32, DType::kBool, DType::kUInt8,
+                          DType::kInt16, DType::kInt64};
+  for (const DType dtype : dtypes) {
+    ASSERT_OK(
+        WriteNpy(plain.folder / absl::StrCat("in/", DTypeName(dtype), ".npy"),
+                 *bits.Cast(dtype)));
+  }
+  ASSERT_THAT(plain.Run(), Exits(0, "7 succeeded"));
+  for (const DType dtype : dtypes) {
+    ExpectNear(plain.folder / absl::StrCat("out/", DTypeName(dtype), ".npy"),
+               *ReadNpy(plain.folder / "out/float32.npy"));
+  }
+}
+
+TEST(BatchInferenceTest, DropsThePrefixThatWrapperModulesAdded) {
+  Case plain("plain");
+  const auto bare = plain.model.tensors;
+  const auto wrap = [&](const std::string& sru, const std::string& head) {
+    plain.model.tensors = {{head + "head.weight", *Tensor::Zeros({2, 6})}};
+    for (const auto& [name, tensor] : bare) {
+      plain.model.tensors[sru + name] = tensor;
+    }
+  };
+  wrap("", "");
+  const Ended first = plain.Run();
+  EXPECT_THAT(first, Exits(0, "2 succeeded"));
+  EXPECT_THAT(first.text, testing::Not(HasSubstr("prefix")));
+  const std::pair<std::string, std::string> prefixes[] = {
+      {"module.", "module."},
+      {"rnn.", ""},
+      {"_orig_mod.net.sru.", "_orig_mod."}};
+  for (const auto& [sru, head] : prefixes) {
+    wrap(sru, head);
+    const Ended job = plain.Run();
+    EXPECT_THAT(job, Exits(0, "dropped the prefix \"" + sru + "\""));
+    // The record takes it for the very same model.
+    EXPECT_THAT(job.text, HasSubstr("2 already done"));
+  }
+  wrap("a.", "b.");
+  EXPECT_THAT(plain.Run(), Exits(1, "b.head.weight"));
+  wrap("a.", "");
+  plain.model.tensors["a.head.weight"] = *Tensor::Zeros({2, 6});
+  EXPECT_THAT(plain.Run(), Exits(1, "head.weight twice"));
+  plain.model.tensors["b.rnn_lst.0.bias"] = *Tensor::Zeros({12});
+  EXPECT_THAT(plain.Run(), Exits(1, "two SRUs"));
+}
+
+TEST(BatchInferenceTest, TextFromFilesStaysOnItsLine) {
+  // NOLINTNEXTLINE(misc-misleading-bidirectional)
+  const std::string odd = "\x1b[2J\u009b\u2028\u202e\nError: forged";
+  const auto expect_escaped = [](const Ended& job) {
+    EXPECT_THAT(job.text, HasSubstr("forged"));
+    EXPECT_THAT(job.text, testing::MatchesRegex("[ -~\n]*"));
+    EXPECT_THAT(job.text, testing::Not(testing::ContainsRegex("\n *Error: f")));
+  };
+  Case plain("plain");
+  WriteFile(plain.folder / "in" / (odd + ".npy"), "junk");
+  expect_escaped(plain.Run());
+  fs::rename(plain.folder / "in" / (odd + ".npy"),
+             plain.folder / "in" / ("a." + odd));
+  expect_escaped(plain.Run());
+  plain.model.tensors[odd] = *Tensor::Zeros({1});
+  expect_escaped(plain.Run());
+  plain.model.metadata["use_tanh"] = odd;
+  expect_escaped(plain.Run());
+}
+
+TEST(BatchInferenceTest, UnderstandsPathsAndTimesAsPeopleTypeThem) {
+  const Case plain("plain");
+  EXPECT_THAT(plain.Run({"--output=~", "--timeout=300"}), Exits(0, "2 succ"));
+  EXPECT_TRUE(fs::exists(plain.folder / "home/a.npy"));
+  EXPECT_FALSE(fs::exists(plain.folder / "~"));
+  // A user's name stands for that user's home, where there are no such inputs.
+  if (const passwd* root = getpwuid(0)) {
+    EXPECT_THAT(
+        plain.Run({absl::StrCat("--inputs=~", root->pw_name, "/no inputs")}),
+        Exits(1, absl::StrCat("inputs ", root->pw_dir, "/no inputs")));
+  }
+  EXPECT_THAT(plain.Run({"--timeout=1:30"}), Exits(1, "number of seconds"));
+  EXPECT_THAT(plain.Run({"--inputs=in/*.npy"}), Exits(1, "glob pattern"));
+  EXPECT_THAT(plain.Run({"--inputs", "in/a.npy", "in/b.npy"}),
+              Exits(1, "name the folder instead"));
+  WriteFile(plain.folder / "in/0.npy", "junk");
+  EXPECT_THAT(plain.Run({"--max_failures=1"}), Exits(1, "`max_failures` is 1"));
+}
+
 TEST(BatchInferenceTest, OptionsComeFromFlagsOrMetadata) {
   const std::pair<std::string, std::string> flags[] = {
       {"bidirectional", "--bidirectional"},
@@ -165,6 +287,18 @@ TEST(BatchInferenceTest, AWrongModelIsRefusedByName) {
   EXPECT_THAT(plain.Run(), Exits(0, "2 succeeded"));
   plain.model.tensors["rnn_lst.1.bias"] = *Tensor::Zeros({12});
   EXPECT_THAT(plain.Run(), Exits(1, "the model differs"));
+}
+
+TEST(BatchInferenceTest, AHeadOfAnUnknownTypeIsNotLeftOut) {
+  Case plain("plain");
+  plain.model.tensors["head.weight"] =
+      *Tensor::Zeros({2, 6}, {.dtype = DType::kFloat64});
+  const fs::path path = plain.folder / "complex.safetensors";
+  ASSERT_OK(WriteSafetensors(path, plain.model));
+  std::string bytes = ReadFile(path);
+  WriteFile(path, bytes.replace(bytes.find("F64"), 3, "C64"));
+  EXPECT_THAT(plain.Run({"--model=complex.safetensors"}),
+              Exits(1, "head.weight is C64"));
 }
 
 TEST(BatchInferenceTest, ExplainsItsCommandLine) {

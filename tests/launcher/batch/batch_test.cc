@@ -163,6 +163,21 @@ TEST_P(BatchTest, ATreeOfFilesGivesOneLineOfJsonForEach) {
   }
 }
 
+TEST_P(BatchTest, JsonHoldsNothingThatCouldBreakOrReorderALine) {
+  Job job(0);
+  // U+009B starts a terminal's command, U+2028 ends a line, U+202E reverses it.
+  // NOLINTNEXTLINE(misc-misleading-bidirectional)
+  const std::string odd = "\x7f\u009b\u2028\u202e\u00e9";
+  WriteFile(job.options.inputs / odd, absl::StrCat("\"", odd, "\""));
+  job.options.extensions = {};
+  job.options.settings = {{"model", "none"}};
+  ASSERT_OK(RunBatchJob(context(), job.options, &Contents, [] {}));
+  const std::string escaped = R"("\u007f\u009b\u2028\u202eé")";
+  EXPECT_EQ(
+      ReadFile(job.options.output),
+      absl::StrCat(R"({"input":)", escaped, R"(,"result":)", escaped, "}\n"));
+}
+
 TEST_P(BatchTest, TensorNamesStayInsideTheOutput) {
   Job job(0, context());
   const fs::path root = job.options.output.parent_path();
@@ -230,6 +245,14 @@ TEST(BatchInputsTest, OneFileIsOneInput) {
   EXPECT_TRUE(Fails(job.Run(), kDataLoss, "Name a folder, or one .npy file"));
 }
 
+TEST(BatchInputsTest, AFolderThatExistsMayHaveTheNameOfAPattern) {
+  Job job(0);
+  job.options.inputs /= "run[1]*";
+  job.options.output = job.options.inputs / "out[2]";
+  WriteNumber(job.options.inputs / "a.npy", 1);
+  EXPECT_EQ(Counts(job.Run()), "1 0 0");
+}
+
 TEST(BatchInputsTest, AnOutputInsideTheInputsIsNeverRead) {
   Job job(3);
   job.options.output = job.options.inputs / "out/";
@@ -267,6 +290,14 @@ TEST(BatchOptionsTest, MistakesAreNamed) {
   EXPECT_TRUE(Fails(run([](auto& o) { o.inputs /= "x"; }), kNotFound, "in/x"));
   EXPECT_TRUE(Fails(run([](auto& o) { o.extensions = {".png"}; }), kNotFound,
                     "no .png files"));
+  EXPECT_TRUE(Fails(run([](auto& o) { o.inputs /= "*.npy"; }), kNotFound,
+                    "glob pattern"));
+  EXPECT_TRUE(Fails(run([](auto& o) { o.inputs /= "[0-9]/x"; }), kNotFound,
+                    "glob pattern"));
+  EXPECT_TRUE(Fails(run([](auto& o) { o.output /= "*.npy"; }), kInvalidArgument,
+                    "glob pattern"));
+  EXPECT_TRUE(Fails(run([](auto& o) { o.output /= "s3://bucket"; }),
+                    kInvalidArgument, "URL"));
   EXPECT_TRUE(Fails(run([](auto& o) { o.batch_size = 0; }), kInvalidArgument));
   EXPECT_TRUE(
       Fails(run([](auto& o) { o.pool.workers = -1; }), kInvalidArgument));

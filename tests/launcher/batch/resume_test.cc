@@ -1,5 +1,6 @@
 // Several runs of a job: resuming, refusing, and sharing it among shards.
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -8,10 +9,17 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/atomic_file.h"
 #include "tine/launcher/batch/batch.h"
+#include "tine/launcher/batch/internal/io/output.h"
+#include "tine/launcher/batch/internal/record/identity.h"
+#include "tine/launcher/batch/internal/record/record_folder.h"
 #include "tine/tests/launcher/batch/jobs.h"
 #include "tine/tests/support/support.h"
 
@@ -246,6 +254,32 @@ TEST_P(ResumeTest, AFullDiskStopsTheJobAndLosesNothing) {
   EXPECT_EQ(NumbersIn(job.options.output), job.Expected());
 }
 
+TEST_P(ResumeTest, DeletingResultsInMidRunIsAnError) {
+  // Each of these is deleted when the input "2_bad.npy" fails.
+  for (const std::string_view victim :
+       {"out", "out/0.npy", "out/.tine-batch", ".out.tine-batch"}) {
+    Job job(30);
+    BatchOptions& options = job.options;
+    WriteFile(options.inputs / "2_bad.npy", "junk");
+    options.settings = {{"model", "none"}};
+    options.pool.workers = 1;
+    const fs::path root = options.output.parent_path();
+    // By renaming, since a worker may be adding files.
+    options.on_failure = [&](auto, auto) {
+      fs::rename(root / victim, root / "trash");
+    };
+    const auto to_tensors = [](std::vector<Tensor> inputs) { return inputs; };
+    const auto to_json = [](const std::vector<Tensor>& inputs) {
+      return std::vector<std::string>(inputs.size(), "1");
+    };
+    EXPECT_TRUE(Fails(victim.starts_with("out")
+                          ? RunBatchJob(context(), options, to_tensors, [] {})
+                          : RunBatchJob(context(), options, to_json, [] {}),
+                      kDataLoss, "deleted or moved"))
+        << victim;
+  }
+}
+
 TINE_TEST_SUITE(ShardTest);
 
 TEST_P(ShardTest, ShardsAtOnceMergeOneFile) {
@@ -338,8 +372,51 @@ TEST(ShardsTest, OnlyShardsThatOverlapConflict) {
   EXPECT_OK(job.Run());
 }
 
+// No other run holds a lock here, which is how it looks where locks are local
+// to each machine.
+TEST(ShardsTest, EachRemovesOnlyItsOwnPartialFiles) {
+  Job job(20);
+  fs::create_directory(job.options.output);
+  std::vector<internal::AtomicFile> unfinished;
+  for (const auto& [name, number] : job.Expected()) {
+    unfinished.push_back(
+        internal::AtomicFile::Create(
+            job.options.output / name,
+            {.nameless = false,
+             .partial_tag = internal::batch::PartialTagOf(name)})
+            .value());
+  }
+  job.options.shard = {0, 2};
+  ASSERT_OK(job.Run());
+  const std::map<std::string, int> done = NumbersIn(job.options.output);
+  EXPECT_GT(done.size(), 0);
+  EXPECT_LT(done.size(), 20);
+  auto file = unfinished.begin();
+  for (const auto& [name, number] : job.Expected()) {
+    EXPECT_EQ(std::move(*file++).Commit().ok(), !done.contains(name)) << name;
+  }
+}
+
+TEST(ShardsTest, OneMayBeginTheJobWhileAnotherChecksTheOutput) {
+  Job job(1);
+  job.options.settings = {{"model", "none"}};
+  const std::string identity = *internal::batch::DescribeJob(job.options);
+  const auto begin_elsewhere = [&] {
+    WriteFile(job.options.output / "job.json", identity);
+    return absl::FailedPreconditionError("The other shard's result exists");
+  };
+  EXPECT_OK(internal::batch::RecordFolder::Open(
+      {.path = job.options.output,
+       .shard = {0, 2},
+       .job = identity,
+       .what_to_delete = "",
+       .check_output_unused = begin_elsewhere}));
+}
+
 std::string ShardUnder(std::map<std::string, std::optional<std::string>> set) {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE",
+        "MPI_LOCALNRANKS", "SLURM_PTY_PORT", "SLURM_TASK_PID"}) {
     set.emplace(name, std::nullopt);
   }
   const auto read = [] {
@@ -362,6 +439,48 @@ TEST(ShardsTest, ComeFromOpenMpiOrSlurm) {
             "5/8");
   EXPECT_EQ(ShardUnder({{"SLURM_PROCID", "4"}, {"SLURM_STEP_NUM_TASKS", "4"}}),
             "error");
+}
+
+TEST(ShardsTest, ComeFromMpichAndIntelMpi) {
+  EXPECT_EQ(ShardUnder({{"PMI_RANK", "1"}, {"PMI_SIZE", "3"}}), "1/3");
+  EXPECT_EQ(ShardUnder({{"PMI_RANK", "5"},
+                        {"PMI_SIZE", "8"},
+                        {"SLURM_PROCID", "0"},
+                        {"SLURM_STEP_NUM_TASKS", "2"}}),
+            "5/8");
+  EXPECT_EQ(ShardUnder({{"PMI_RANK", "3"}, {"PMI_SIZE", "3"}}), "error");
+}
+
+TEST(ShardsTest, TheShellOfSrunPtyDoesAllButWhatItLaunchesHasRanks) {
+  std::map<std::string, std::optional<std::string>> shell = {
+      {"SLURM_PROCID", "0"},
+      {"SLURM_STEP_NUM_TASKS", "4"},
+      {"SLURM_PTY_PORT", "40000"}};
+  EXPECT_EQ(ShardUnder(shell), "0/1");
+  shell.insert({{"PMI_RANK", "0"}, {"PMI_SIZE", "4"}});  // From --mpi=pmi2.
+  EXPECT_EQ(ShardUnder(shell), "0/1");
+
+  auto under_mpiexec = shell;
+  under_mpiexec["MPI_LOCALNRANKS"] = "4";
+  EXPECT_EQ(ShardUnder(under_mpiexec), "0/4");
+
+  // A process that stands for Slurm's task, with this file as its input.
+  const auto under_task = [&](const std::string& input) {
+    const auto task =
+        LaunchCommand({}, {"sh", "-c", R"(exec sleep 1000 <"$0")", input});
+    const std::string link = absl::StrCat("/proc/", task->pid(), "/fd/0");
+    EXPECT_TRUE(Eventually([&] {
+      std::error_code ignored;
+      return fs::read_symlink(link, ignored) == input;
+    }));
+    shell["SLURM_TASK_PID"] = absl::StrCat(task->pid());
+    return ShardUnder(shell);
+  };
+  EXPECT_EQ(under_task("/dev/null"), "0/4");
+  const Fd terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+  if (!terminal.valid()) GTEST_SKIP() << "There are no pseudo-terminals";
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  EXPECT_EQ(under_task(ptsname(terminal.get())), "0/1");
 }
 
 TEST(ShardsTest, AFlagMustBeAnIndexBelowACount) {

@@ -10,6 +10,7 @@
 #include "tine/core/os/internal/atomic_file.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/batch_function.h"
+#include "tine/launcher/batch/internal/io/archive.h"
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
 #include "tine/launcher/batch/internal/io/json_text.h"
@@ -33,6 +34,18 @@ absl::Status Read(const BatchItem& item, bool takes_tensors, ItemReply& reply,
     tensors.push_back(std::move(copy));
     return absl::OkStatus();
   }
+  if (item.member) {
+    // Kept from batch to batch, since an archive's list of members may be long.
+    // A worker serves one job, on one thread.
+    static auto* const last_archive = new LastArchive();
+    TINE_ASSIGN_OR_RETURN(const Archive* archive,
+                          last_archive->Open(item.path));
+    TINE_ASSIGN_OR_RETURN(reply.input_fingerprint,
+                          archive->Fingerprint(*item.member));
+    TINE_ASSIGN_OR_RETURN(Tensor tensor, archive->Read(*item.member));
+    tensors.push_back(std::move(tensor));
+    return absl::OkStatus();
+  }
   TINE_ASSIGN_OR_RETURN(reply.input_fingerprint, FingerprintOfInput(item.path));
   if (takes_tensors) {
     TINE_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(item.path));
@@ -43,9 +56,10 @@ absl::Status Read(const BatchItem& item, bool takes_tensors, ItemReply& reply,
   return absl::OkStatus();
 }
 
-absl::Status Write(const std::filesystem::path& path, std::string_view bytes) {
+absl::Status Write(const BatchItem& item, std::string_view bytes) {
+  const std::filesystem::path path = item.output_path;
   TINE_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
-  return WriteFileAtomically(path, bytes);
+  return WriteFileAtomically(path, bytes, {.partial_tag = item.partial_tag});
 }
 
 absl::Status Store(const BatchItem& item, absl::StatusOr<BatchValue> value,
@@ -57,7 +71,7 @@ absl::Status Store(const BatchItem& item, absl::StatusOr<BatchValue> value,
   }
   TINE_ASSIGN_OR_RETURN(const std::string bytes,
                         EncodeNpy(std::get<Tensor>(*value)));
-  const absl::Status written = Write(item.output_path, bytes);
+  const absl::Status written = Write(item, bytes);
   reply.stops_job = absl::IsResourceExhausted(written);
   TINE_RETURN_IF_ERROR(written);
   reply.result = FingerprintOfOutput(item.output_path, bytes);

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <cstddef>
 #include <ctime>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/files.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 #define XXH_STATIC_LINKING_ONLY  // For a state on the stack.
 #include "xxhash.h"
@@ -71,7 +73,14 @@ absl::StatusOr<std::string> DigestOfTensor(const Tensor& tensor) {
   Hasher hasher;
   hasher.Add(absl::StrCat(DTypeName(dense.dtype()), "[",
                           absl::StrJoin(dense.shape(), ","), "]"));
-  hasher.Add({static_cast<const char*>(dense.raw_data()), dense.nbytes()});
+  const std::string_view bytes(static_cast<const char*>(dense.raw_data()),
+                               dense.nbytes());
+  // In pieces, since a large mapped tensor takes long to come from the disk.
+  constexpr size_t kPieceBytes = 1 << 20;
+  for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
+    TINE_RETURN_IF_ERROR(CheckStopSignal());
+    hasher.Add(bytes.substr(at, kPieceBytes));
+  }
   return hasher.Finish();
 }
 

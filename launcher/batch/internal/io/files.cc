@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 
@@ -41,6 +42,7 @@ absl::Status ReadPieces(const fs::path& path,
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr file, OpenFile(path, O_RDONLY));
   std::array<char, 32 << 10> buffer;
   while (true) {
+    TINE_RETURN_IF_ERROR(CheckStopSignal());
     const ssize_t size = RetryOnInterrupt(
         [&] { return read(file->get(), buffer.data(), buffer.size()); });
     if (size < 0) return FileError("read", path);
@@ -62,6 +64,7 @@ absl::Status ReadFolder(
   std::error_code error;
   for (fs::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {
+    TINE_RETURN_IF_ERROR(CheckStopSignal());
     take(*entry);
   }
   if (!error) return absl::OkStatus();

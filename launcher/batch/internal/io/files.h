@@ -1,4 +1,5 @@
 // What the batch runner needs of the file system. Every call blocks on it.
+// Those that loop give kCancelled as soon as a stop signal has come.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_IO_FILES_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_IO_FILES_H_

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -10,29 +12,38 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "tine/core/os/internal/atomic_file.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
 #include "tine/launcher/batch/internal/io/inputs.h"
 #include "tine/launcher/batch/internal/io/output.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The name without a file's extension.
-std::string_view StemOf(const Inputs& inputs, size_t index) {
-  const std::string_view name = inputs.names[index];
-  const size_t dot = name.find_last_of("./");
-  const bool has_extension =
-      inputs.are_files() && dot != name.npos && name[dot] == '.';
-  return has_extension ? name.substr(0, dot) : name;
+constexpr std::string_view kTagStart = "for-";
+constexpr size_t kTagDigits = 16;
+
+// The digest in a partial file's name, given what follows kPartialFilePrefix.
+std::optional<uint64_t> DigestInTag(std::string_view rest) {
+  uint64_t digest = 0;
+  if (absl::ConsumePrefix(&rest, kTagStart) &&
+      absl::SimpleHexAtoi(rest.substr(0, kTagDigits), &digest)) {
+    return digest;
+  }
+  return std::nullopt;
 }
 
 bool StaysInFolder(std::string_view stem) {
@@ -51,22 +62,23 @@ std::string PrefixOf(const fs::path& inner, const fs::path& outer) {
 }
 
 absl::Status RefuseMisplaced(const fs::path& folder, Inputs& inputs) {
+  const bool in_folder = !inputs.folder.empty();
   const std::string outputs_prefix = PrefixOf(folder, inputs.folder);
   const std::string inputs_prefix = PrefixOf(inputs.folder, folder);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::string& name = inputs.names[i];
-    if (inputs.are_files() &&
+    if (in_folder &&
         (folder == inputs.folder || name.starts_with(outputs_prefix))) {
       return absl::InvalidArgumentError(absl::StrCat(
           "The output folder ", Shown(folder), " holds inputs, such as ",
           Printable(name), ". Choose another"));
     }
-    if (!StaysInFolder(StemOf(inputs, i))) {
+    if (!StaysInFolder(inputs.StemOf(i))) {
       inputs.refused.emplace(
           i, absl::InvalidArgumentError(
                  "This name is no plain path within the output folder. "
                  "Rename the input"));
-    } else if (inputs.are_files() && name.starts_with(inputs_prefix)) {
+    } else if (in_folder && inputs.StemOf(i).starts_with(inputs_prefix)) {
       inputs.refused.emplace(
           i, absl::InvalidArgumentError(
                  "Its result would land among the inputs. Choose an output "
@@ -79,7 +91,7 @@ absl::Status RefuseMisplaced(const fs::path& folder, Inputs& inputs) {
 void RefuseCollisions(Inputs& inputs) {
   std::vector<size_t> order(inputs.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto stem = [&](size_t index) { return StemOf(inputs, index); };
+  const auto stem = [&](size_t index) { return inputs.StemOf(index); };
   std::ranges::sort(order, {}, stem);
   const auto refuse = [&](size_t index, size_t other) {
     inputs.refused.emplace(
@@ -106,6 +118,7 @@ class FolderOutput final : public Output {
 
   absl::Status CheckUnused() const override {
     for (size_t i = 0; i < inputs_.size(); ++i) {
+      TINE_RETURN_IF_ERROR(CheckStopSignal());
       const fs::path file = FileOf(i);
       std::error_code ignored;
       if (fs::exists(fs::symlink_status(file, ignored))) {
@@ -118,14 +131,17 @@ class FolderOutput final : public Output {
     return absl::OkStatus();
   }
 
-  void RemovePartialFiles() const override {
+  void RemovePartialFiles(
+      absl::FunctionRef<bool(std::optional<uint64_t>)> is_ours) const override {
     std::set<fs::path> folders;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
+    for (size_t i = 0; i < inputs_.size() && StopSignal() == 0; ++i) {
       folders.insert(FileOf(i).parent_path());
     }
     for (const fs::path& folder : folders) {
-      ReadFolder(folder, [](const fs::directory_entry& file) {
-        if (file.path().filename().native().starts_with(kPartialFilePrefix)) {
+      ReadFolder(folder, [&](const fs::directory_entry& file) {
+        const std::string name = file.path().filename();
+        if (name.starts_with(kPartialFilePrefix) &&
+            is_ours(DigestInTag(name.substr(kPartialFilePrefix.size())))) {
           std::error_code ignored;
           fs::remove(file, ignored);
         }
@@ -135,7 +151,7 @@ class FolderOutput final : public Output {
 
   fs::path FileOf(size_t index) const override {
     if (inputs_.refused.contains(index)) return {};
-    return path_ / absl::StrCat(StemOf(inputs_, index), ".npy");
+    return path_ / absl::StrCat(inputs_.StemOf(index), ".npy");
   }
 
  private:
@@ -144,6 +160,11 @@ class FolderOutput final : public Output {
 };
 
 }  // namespace
+
+std::string PartialTagOf(std::string_view input_name) {
+  return absl::StrCat(
+      kTagStart, absl::Hex(ShortDigest(input_name), absl::kZeroPad16), "-");
+}
 
 absl::StatusOr<std::unique_ptr<Output>> MakeFolderOutput(const fs::path& path,
                                                          Inputs& inputs) {

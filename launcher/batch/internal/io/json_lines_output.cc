@@ -15,6 +15,7 @@
 #include "tine/launcher/batch/internal/io/json_text.h"
 #include "tine/launcher/batch/internal/io/log.h"
 #include "tine/launcher/batch/internal/io/output.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 namespace {
@@ -46,11 +47,12 @@ class JsonLinesOutput final : public Output {
     TINE_ASSIGN_OR_RETURN(AtomicFile file,
                           AtomicFile::Create(path_, {.sync = true}));
     for (const LogLocation& location : results) {
+      TINE_RETURN_IF_ERROR(CheckStopSignal());
       if (location.size == 0) continue;
       TINE_ASSIGN_OR_RETURN(const LogEntry entry, log.Read(location));
-      TINE_RETURN_IF_ERROR(
-          file.Write(absl::StrCat(R"({"input":)", QuoteJson(entry.name),
-                                  R"(,"result":)", entry.result, "}\n")));
+      TINE_RETURN_IF_ERROR(file.Write(
+          absl::StrCat(R"({"input":)", QuoteJson(entry.name), R"(,"result":)",
+                       EscapeUnprintable(entry.result), "}\n")));
     }
     return std::move(file).Commit();
   }

@@ -13,31 +13,53 @@
 namespace tine::internal::batch {
 namespace {
 
-// The length of the character of two to four bytes at the start, or 0.
-size_t MultibyteLength(std::string_view text) {
+// Moves the first character of `text`, which is DEL or not ASCII, to `json`.
+void MoveCharacter(std::string_view& text, std::string& json) {
   const auto lead = static_cast<uint8_t>(text[0]);
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  const std::string alone = absl::StrCat("\"", text.substr(0, length), "\"");
-  return nlohmann::json::accept(alone) ? length : 0;
+  const size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  const std::string_view character = text.substr(0, length);
+  if (Printable(character) == character) {
+    json.append(character);
+  } else if (nlohmann::json::accept(absl::StrCat("\"", character, "\""))) {
+    const std::string quoted =
+        nlohmann::json(character).dump(-1, ' ', /*ensure_ascii=*/true);
+    json.append(quoted, 1, quoted.size() - 2);
+  } else {
+    absl::StrAppend(&json, "\\udc", absl::Hex(lead, absl::kZeroPad2));
+    text.remove_prefix(1);
+    return;
+  }
+  text.remove_prefix(character.size());
 }
 
 }  // namespace
 
 std::string QuoteJson(std::string_view name) {
   std::string json = "\"";
-  while (!name.empty()) {
-    const auto byte = static_cast<uint8_t>(name[0]);
-    const size_t length = byte < 0x80 ? 1 : MultibyteLength(name);
-    if (length == 0 || byte < 0x20 || byte == 0x7f) {
-      absl::StrAppend(&json, length == 0 ? "\\udc" : "\\u00",
-                      absl::Hex(byte, absl::kZeroPad2));
-    } else {
-      absl::StrAppend(&json, byte == '"' || byte == '\\' ? "\\" : "",
-                      name.substr(0, length));
+  for (const char c : name) {
+    const auto byte = static_cast<uint8_t>(c);
+    if (byte < 0x20) {
+      absl::StrAppend(&json, "\\u00", absl::Hex(byte, absl::kZeroPad2));
+      continue;
     }
-    name.remove_prefix(std::max<size_t>(length, 1));
+    if (c == '"' || c == '\\') json += '\\';
+    json += c;
   }
-  return json + "\"";
+  return EscapeUnprintable(json + "\"");
+}
+
+std::string EscapeUnprintable(std::string_view json) {
+  std::string escaped;
+  escaped.reserve(json.size());
+  while (true) {
+    const auto plain =
+        std::ranges::find_if(json, [](uint8_t byte) { return byte >= 0x7f; }) -
+        json.begin();
+    escaped.append(json.substr(0, plain));
+    json.remove_prefix(plain);
+    if (json.empty()) return escaped;
+    MoveCharacter(json, escaped);
+  }
 }
 
 absl::StatusOr<std::string> OneLineOfJson(std::string json) {

@@ -5,11 +5,15 @@
 #define TINE_LAUNCHER_BATCH_INTERNAL_IO_OUTPUT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/launcher/batch/internal/io/inputs.h"
@@ -28,8 +32,10 @@ class Output {
 
   // Fails if a job with no record yet would overwrite something.
   virtual absl::Status CheckUnused() const = 0;
-  // Removes what killed writers left. No other run is under way.
-  virtual void RemovePartialFiles() const {}
+  // Removes the partial files that killed writers left, if `is_ours` accepts
+  // the ShortDigest of their input's name. A file with no tag has no digest.
+  virtual void RemovePartialFiles(
+      absl::FunctionRef<bool(std::optional<uint64_t>)> /*is_ours*/) const {}
 
   // The file that a worker writes the input's result to. Empty if the worker
   // sends the result back instead.
@@ -43,6 +49,9 @@ class Output {
     return absl::OkStatus();
   }
 };
+
+// The text in a partial file's name that tells which input it is the result of.
+std::string PartialTagOf(std::string_view input_name);
 
 // `path` is canonical, and `inputs` outlives the output. MakeFolderOutput adds
 // to `inputs.refused` the inputs that can have no file of their own.

@@ -1,7 +1,10 @@
 #include "tine/launcher/batch/internal/record/job_options.h"
 
+#include <string>
+#include <string_view>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/files.h"
@@ -9,6 +12,36 @@
 namespace tine::internal::batch {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// A pattern or a URL would otherwise pass for a file's name: as the inputs it
+// would be missing for no clear reason, and as the output it would be created.
+absl::Status CheckIsPlainPath(std::string_view option, const fs::path& path,
+                              std::string_view pattern_characters,
+                              absl::StatusCode code) {
+  std::error_code ignored;
+  std::string missing_part;
+  for (fs::path part = path;
+       part.has_relative_path() && !fs::exists(part, ignored);
+       part = part.parent_path()) {
+    missing_part += part.filename();
+  }
+  if (missing_part.empty()) return absl::OkStatus();
+  if (absl::StrContains(path.native(), "://")) {
+    return {code, absl::StrCat(option, " is ", Shown(path),
+                               ", but a URL cannot be used. Name a local or "
+                               "mounted folder or file")};
+  }
+  if (missing_part.find_first_of(pattern_characters) != std::string::npos) {
+    return {code, absl::StrCat(option, " is ", Shown(path),
+                               ", but a glob pattern is not expanded. Name one "
+                               "folder or file")};
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status CheckOptions(const BatchOptions& options) {
   const auto refuse = [](const auto&... text) {
@@ -48,7 +81,11 @@ absl::Status CheckOptions(const BatchOptions& options) {
         options.max_failures < 0 ? "`max_failures`" : "`max_initial_failures`",
         " is negative. Give 1 or more, or 0 for no limit");
   }
-  return absl::OkStatus();
+  TINE_RETURN_IF_ERROR(CheckIsPlainPath("`inputs`", options.inputs, "*?[{",
+                                        absl::StatusCode::kNotFound));
+  // The other characters of patterns are likely enough in a new name.
+  return CheckIsPlainPath("`output`", options.output, "*",
+                          absl::StatusCode::kInvalidArgument);
 }
 
 absl::StatusOr<fs::path> ResolveOutput(const fs::path& given) {

@@ -11,7 +11,8 @@
 
 namespace tine::internal::batch {
 
-// kInvalidArgument, naming the option, if one is missing or out of range.
+// An error that names the option, if one is missing or out of range, or if a
+// path is a glob pattern or a URL.
 absl::Status CheckOptions(const BatchOptions& options);
 
 // The output's path, canonical as far as it exists, with no slash at the end.

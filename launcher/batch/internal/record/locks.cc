@@ -27,7 +27,10 @@ uint64_t FirstKey(int index, int count) { return kKeys * index / count; }
 }  // namespace
 
 bool IsInShard(std::string_view name, Shard shard) {
-  const uint64_t key = ShortDigest(name) % kKeys;
+  return IsKeyInShard(static_cast<uint32_t>(ShortDigest(name)), shard);
+}
+
+bool IsKeyInShard(uint32_t key, Shard shard) {
   return key >= FirstKey(shard.index, shard.count) &&
          key < FirstKey(shard.index + 1, shard.count);
 }

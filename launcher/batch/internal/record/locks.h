@@ -20,8 +20,10 @@
 
 namespace tine::internal::batch {
 
-// Whether the input, or the group of rows, with this name belongs to `shard`.
+// Whether the input with this name belongs to `shard`.
 bool IsInShard(std::string_view name, Shard shard);
+// The same for a table's block of rows, whose key the table job works out.
+bool IsKeyInShard(uint32_t key, Shard shard);
 
 // The locks that one run holds in the lock file. Destruction releases them all.
 class JobLocks {

@@ -3,14 +3,17 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
 #include "tine/launcher/batch/internal/record/locks.h"
+#include "tine/launcher/batch/internal/run/stop_signals.h"
 
 namespace tine::internal::batch {
 
@@ -36,8 +39,12 @@ absl::StatusOr<Record> Record::Open(const Inputs& inputs, const Output& output,
                           .job = job,
                           .what_to_delete = output.WhatToDelete(),
                           .check_output_unused = check_unused}));
-  // Other shards may be writing their partial files now.
-  if (shard.count == 1) output.RemovePartialFiles();
+  // Other shards may be writing partial files now. The locks cannot be asked
+  // whether they are, since some file systems keep locks local to each machine.
+  output.RemovePartialFiles([&](std::optional<uint64_t> digest) {
+    return digest ? IsKeyInShard(static_cast<uint32_t>(*digest), shard)
+                  : shard.count == 1;
+  });
   Record record(inputs, output, shard, std::move(folder));
   TINE_RETURN_IF_ERROR(record.Load(/*own=*/true));
   return record;
@@ -87,7 +94,22 @@ absl::StatusOr<bool> Record::Close() {
     return folder_.CloseAndMerge([this] { return MergeIfComplete(); });
   }
   TINE_RETURN_IF_ERROR(folder_.Close());
+  TINE_RETURN_IF_ERROR(CheckResultsExist());
   return true;
+}
+
+absl::Status Record::CheckResultsExist() const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!IsDone(i)) continue;
+    TINE_RETURN_IF_ERROR(CheckStopSignal());
+    const fs::path file = output_.FileOf(i);
+    if (access(file.c_str(), F_OK) == 0) continue;
+    if (errno != ENOENT && errno != ENOTDIR) return FileError("find", file);
+    return absl::DataLossError(absl::StrCat(
+        "Results such as ", Shown(file),
+        " were deleted or moved while the job ran. Run the job again"));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> Record::MergeIfComplete() {

@@ -47,6 +47,8 @@ class Record {
 
   // Reads the entries of this shard's inputs if `own`, else of all the others.
   absl::Status Load(bool own);
+  // kDataLoss if the file of one of this shard's results is missing.
+  absl::Status CheckResultsExist() const;
   // Writes the output and returns true, if every shard's inputs have been
   // tried.
   absl::StatusOr<bool> MergeIfComplete();

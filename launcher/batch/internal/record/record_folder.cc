@@ -7,8 +7,29 @@
 #include "tine/launcher/batch/internal/record/identity.h"
 
 namespace tine::internal::batch {
+namespace {
 
-namespace fs = std::filesystem;
+std::string Remedy(const RecordFolder::Options& options) {
+  return ". Choose another output, or delete " + options.what_to_delete;
+}
+
+// How the stored job.json differs from this job's; empty if it does not.
+absl::StatusOr<std::string> CompareWithJobFile(
+    const RecordFolder::Options& options) {
+  const std::filesystem::path path = options.path / kJobFileName;
+  std::string stored;
+  const absl::Status read =
+      ReadPieces(path, [&](std::string_view piece) { stored.append(piece); });
+  if (absl::IsNotFound(read)) return "job.json is missing";
+  TINE_RETURN_IF_ERROR(read);
+  absl::StatusOr<std::string> change = DescribeChange(stored, options.job);
+  if (change.ok()) return change;
+  return absl::Status(change.status().code(),
+                      absl::StrCat(Shown(path), ": ", change.status().message(),
+                                   Remedy(options)));
+}
+
+}  // namespace
 
 absl::StatusOr<RecordFolder> RecordFolder::Open(const Options& options) {
   TINE_RETURN_IF_ERROR(MakeFolders(options.path));
@@ -22,26 +43,23 @@ absl::StatusOr<RecordFolder> RecordFolder::Open(const Options& options) {
 }
 
 absl::Status RecordFolder::CheckJob(const Options& options) {
-  const fs::path path = options.path / kJobFileName;
-  const std::string remedy = absl::StrCat(". Choose another output, or delete ",
-                                          options.what_to_delete);
-  std::string stored;
-  const absl::Status read =
-      ReadPieces(path, [&](std::string_view piece) { stored.append(piece); });
-  if (!read.ok() && !absl::IsNotFound(read)) return read;
+  TINE_ASSIGN_OR_RETURN(const std::string change, CompareWithJobFile(options));
+  if (change.empty()) return absl::OkStatus();
+  const absl::Status unused = CheckUnused(options, change);
+  // Where locks are local to each machine, another shard may have begun this
+  // job meanwhile. What the check found is then that shard's, and must stay.
+  TINE_ASSIGN_OR_RETURN(const std::string now, CompareWithJobFile(options));
+  if (now.empty()) return absl::OkStatus();
+  TINE_RETURN_IF_ERROR(unused);
+  // An earlier run's failures would pass for this job's, and the first shard to
+  // end would merge too soon.
+  TINE_RETURN_IF_ERROR(log_.RemoveScanned());
+  return WriteFileAtomically(options.path / kJobFileName, options.job,
+                             {.sync = true});
+}
 
-  std::string change = "job.json is missing";
-  if (read.ok()) {
-    const absl::StatusOr<std::string> found =
-        DescribeChange(stored, options.job);
-    if (!found.ok()) {
-      return {
-          found.status().code(),
-          absl::StrCat(Shown(path), ": ", found.status().message(), remedy)};
-    }
-    if (found->empty()) return absl::OkStatus();
-    change = *found;
-  }
+absl::Status RecordFolder::CheckUnused(const Options& options,
+                                       std::string_view change) {
   // An earlier run that has no results, such as a first try with the wrong
   // model, does not tie the output to its model.
   TINE_ASSIGN_OR_RETURN(const bool alone, locks_.IsAlone());
@@ -50,16 +68,10 @@ absl::Status RecordFolder::CheckJob(const Options& options) {
       log_.Scan([&](const LogEntry& entry, LogLocation /*location*/) {
         begun |= entry.done;
       }));
-  if (begun) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "The output holds the results of another model or other settings: ",
-        change, remedy));
-  }
-  TINE_RETURN_IF_ERROR(options.check_output_unused());
-  // The earlier run's failures would pass for this job's, and the first shard
-  // to end would merge too soon.
-  TINE_RETURN_IF_ERROR(log_.RemoveScanned());
-  return WriteFileAtomically(path, options.job, {.sync = true});
+  if (!begun) return options.check_output_unused();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "The output holds the results of another model or other settings: ",
+      change, Remedy(options)));
 }
 
 absl::Status RecordFolder::Flush() {

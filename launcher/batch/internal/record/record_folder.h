@@ -63,6 +63,9 @@ class RecordFolder {
 
   // Accepts or refuses the stored job.json, or writes it for a new job.
   absl::Status CheckJob(const Options& options);
+  // Fails unless a new job may take the output. `change` is how the stored
+  // job.json differs, for the message.
+  absl::Status CheckUnused(const Options& options, std::string_view change);
 
   JobLocks locks_;
   Log log_;

@@ -6,10 +6,12 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "tine/launcher/process/internal/protocol.h"
 
 namespace tine::internal::batch {
 namespace {
@@ -58,6 +60,8 @@ void OnStopSignal(int signal) {
 }  // namespace
 
 void HandleStopSignals() {
+  // A spawned child repeats what main did before Init, but runs no job.
+  if (std::getenv(kChildVariable) != nullptr) return;
   handling_process = getpid();
   for (const int signal : {SIGTERM, SIGINT}) {
     struct sigaction action{};

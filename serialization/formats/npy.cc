@@ -15,11 +15,13 @@
 #include "tine/serialization/formats/internal/elements.h"
 #include "tine/serialization/formats/internal/input_file.h"
 #include "tine/serialization/formats/internal/npy_header.h"
+#include "tine/serialization/formats/internal/npy_rows.h"
 
 namespace tine {
 namespace {
 
 using internal::kNpyMagic;
+using internal::NpyArray;
 using internal::NpyHeader;
 using internal::Truncated;
 
@@ -103,7 +105,7 @@ absl::StatusOr<Tensor> ReverseDimensions(const Tensor& tensor) {
   return view.Contiguous();
 }
 
-absl::StatusOr<Tensor> Decode(const Source& source) {
+absl::StatusOr<NpyArray> FindArray(const Source& source) {
   TINE_ASSIGN_OR_RETURN(const std::string start,
                         source.Text(0, internal::kDiagnosisBytes));
   TINE_ASSIGN_OR_RETURN(const Range range, FindHeader(start, source.size));
@@ -113,17 +115,31 @@ absl::StatusOr<Tensor> Decode(const Source& source) {
   TINE_ASSIGN_OR_RETURN(const size_t bytes,
                         internal::DenseBytes(header.dtype, header.shape));
   TINE_RETURN_IF_ERROR(CheckEndsAt(source, range.end + bytes));
+  return NpyArray{std::move(header), range.end};
+}
 
+// The tensor for an array whose elements `fill` copies as the file has them.
+absl::StatusOr<Tensor> MakeTensor(
+    NpyHeader header,
+    absl::FunctionRef<absl::Status(char* to, size_t bytes)> fill) {
   if (header.fortran_order) std::ranges::reverse(header.shape);
   TINE_ASSIGN_OR_RETURN(Tensor tensor,
                         Tensor::Empty(header.shape, {.dtype = header.dtype}));
-  TINE_RETURN_IF_ERROR(source.read(range.end, bytes, tensor.raw_data()));
+  TINE_RETURN_IF_ERROR(
+      fill(static_cast<char*>(tensor.raw_data()), tensor.nbytes()));
   if (header.big_endian) SwapBytes(tensor);
   if (header.dtype == DType::kBool) {
-    internal::NormalizeBools(tensor.raw_data(), bytes);
+    internal::NormalizeBools(tensor.raw_data(), tensor.nbytes());
   }
   if (header.fortran_order) return ReverseDimensions(tensor);
   return tensor;
+}
+
+absl::StatusOr<Tensor> Decode(const Source& source) {
+  TINE_ASSIGN_OR_RETURN(const NpyArray array, FindArray(source));
+  return MakeTensor(array.header, [&](char* to, size_t bytes) {
+    return source.read(array.offset, bytes, to);
+  });
 }
 
 absl::StatusOr<Tensor> DecodeFile(const std::filesystem::path& path) {
@@ -135,11 +151,45 @@ absl::StatusOr<Tensor> DecodeFile(const std::filesystem::path& path) {
   return Decode({file.size, read});
 }
 
-// Version 1.0, whose header has room for any tensor's shape.
 absl::Status Encode(const Tensor& tensor, internal::ByteSink sink) {
   TINE_ASSIGN_OR_RETURN(
-      std::string header,
-      internal::EncodeNpyHeader(tensor.dtype(), tensor.shape()));
+      const std::string start,
+      internal::EncodeNpyStart(tensor.dtype(), tensor.shape()));
+  TINE_RETURN_IF_ERROR(sink(start));
+  return internal::WriteElements(tensor, sink);
+}
+
+}  // namespace
+
+absl::StatusOr<NpyArray> internal::FindNpyArray(const InputFile& file) {
+  const auto read = [&](size_t offset, size_t count, void* to) {
+    return file.ReadAt(offset, count, to);
+  };
+  return FindArray({file.size, read});
+}
+
+absl::StatusOr<Tensor> internal::ReadNpyRows(const InputFile& file,
+                                             const NpyArray& array,
+                                             int64_t first, int64_t count) {
+  NpyHeader part = array.header;
+  const int64_t all_rows = std::exchange(part.shape[0], count);
+  return MakeTensor(part, [&](char* to, size_t bytes) {
+    // The rows are one run of the file or, in Fortran order, a run for each of
+    // a row's elements.
+    const size_t step =
+        part.fortran_order ? DTypeSize(part.dtype) : bytes / count;
+    const size_t run = step * count;
+    for (size_t i = 0; i * run < bytes; ++i) {
+      TINE_RETURN_IF_ERROR(file.ReadAt(
+          array.offset + (i * all_rows + first) * step, run, to + i * run));
+    }
+    return absl::OkStatus();
+  });
+}
+
+// Version 1.0, whose header has room for any tensor's shape.
+absl::StatusOr<std::string> internal::EncodeNpyStart(DType dtype, Dims shape) {
+  TINE_ASSIGN_OR_RETURN(std::string header, EncodeNpyHeader(dtype, shape));
   constexpr size_t kDataAlignment = 64;
   const size_t used = kLengthOffset + 2 + header.size();
   header.append(kDataAlignment - 1 - used % kDataAlignment, ' ');
@@ -147,12 +197,8 @@ absl::Status Encode(const Tensor& tensor, internal::ByteSink sink) {
   const std::string version_and_length = {
       1, 0, static_cast<char>(header.size() & 0xff),
       static_cast<char>(header.size() >> 8)};
-  TINE_RETURN_IF_ERROR(
-      sink(absl::StrCat(kNpyMagic, version_and_length, header)));
-  return internal::WriteElements(tensor, sink);
+  return absl::StrCat(kNpyMagic, version_and_length, header);
 }
-
-}  // namespace
 
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
   absl::StatusOr<Tensor> tensor = DecodeFile(path);

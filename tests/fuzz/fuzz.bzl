@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "tine_binary", "tine_library", "tine_test")
 
-def tine_fuzz_test(name, srcs, deps, data = [], mutations = 20000):
+def tine_fuzz_test(name, srcs, deps, data = [], mutations = 20000, tags = [], visibility = None):
     """Declares the test `name`, and `name`_guided for tests/fuzz/run.
 
     Args:
@@ -11,6 +11,8 @@ def tine_fuzz_test(name, srcs, deps, data = [], mutations = 20000):
       deps: The code under test.
       data: Files that the target reads, by their path from the root.
       mutations: How many inputs the test tries after the seeds.
+      tags: Those of the test, such as "manual".
+      visibility: That of the test.
     """
     tine_library(
         name = name + "_target",
@@ -19,10 +21,13 @@ def tine_fuzz_test(name, srcs, deps, data = [], mutations = 20000):
         data = data,
         deps = deps + [Label(":fuzz_target")],
         alwayslink = True,
+        tags = tags,
     )
     tine_test(
         name = name,
         args = [str(mutations)],
+        tags = tags,
+        visibility = visibility,
         deps = [name + "_target", Label(":seeded_main")],
     )
 

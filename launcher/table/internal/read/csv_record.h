@@ -1,0 +1,54 @@
+// Finds where a CSV record ends, and whether it is well formed. Arrow's parser
+// then sees only tidy records: given an unclosed quote, it would take the rows
+// that follow for a part of one cell.
+
+#ifndef TINE_LAUNCHER_TABLE_INTERNAL_READ_CSV_RECORD_H_
+#define TINE_LAUNCHER_TABLE_INTERNAL_READ_CSV_RECORD_H_
+
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "arrow/csv/options.h"
+
+namespace tine::internal::table {
+
+struct CsvDialect {
+  // A file of one column has none, so that its text may hold any.
+  std::optional<char> delimiter = std::nullopt;
+  // Whether a space after a delimiter is layout, and no part of the cell.
+  bool padded = false;
+};
+
+struct CsvRecord {
+  size_t length = 0;  // Without the line break that ends it.
+  size_t cells = 0;
+  size_t filled_cells = 0;  // Up to the last that holds more than spaces.
+  size_t padded_cells = 0;  // Those before which a space was dropped.
+  // A quoted cell is not closed, or goes on after its closing quote. The record
+  // then ends with the line on which that cell starts, and `cells` counts those
+  // before it. Between tabs such a cell is plain text instead, since many TSV
+  // files quote nothing.
+  bool has_bad_quote = false;
+  bool has_zero_byte = false;
+
+  bool is_blank() const { return filled_cells == 0 && !has_bad_quote; }
+};
+
+inline constexpr size_t kEveryCell = std::numeric_limits<size_t>::max();
+
+// Scans the record at the start of `text`. Appends it to `tidy` as one record
+// for TidyCsvOptions, cut or padded to `width` cells unless that is kEveryCell.
+// Gives nothing, and appends nothing, if `more_follows` and the answer depends
+// on what does.
+std::optional<CsvRecord> ScanCsvRecord(std::string_view text, bool more_follows,
+                                       CsvDialect dialect, size_t width,
+                                       std::string& tidy);
+
+arrow::csv::ParseOptions TidyCsvOptions();
+
+}  // namespace tine::internal::table
+
+#endif  // TINE_LAUNCHER_TABLE_INTERNAL_READ_CSV_RECORD_H_

@@ -40,8 +40,9 @@ std::set<int64_t> RunItems(BatchSplitter& splitter, int64_t count,
     } else {
       failed.insert(batch->items.begin);
     }
-    for (int64_t i = batch->items.begin; i < batch->items.end; ++i)
+    for (int64_t i = batch->items.begin; i < batch->items.end; ++i) {
       ++endings[i];
+    }
   }
   EXPECT_EQ(std::ranges::count(endings, 1), count);
   return failed;

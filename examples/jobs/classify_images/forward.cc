@@ -37,7 +37,7 @@ at::Tensor Run(const Block& block, at::Tensor maps) {
 }
 
 // Gives [pictures, 3, height, width], channels-last.
-at::Tensor Stack(std::vector<tine::Tensor> pictures) {
+at::Tensor Stack(const std::vector<tine::Tensor>& pictures) {
   std::vector<at::Tensor> views;
   views.reserve(pictures.size());
   for (const tine::Tensor& picture : pictures) views.push_back(View(picture));
@@ -46,10 +46,10 @@ at::Tensor Stack(std::vector<tine::Tensor> pictures) {
 
 }  // namespace
 
-absl::StatusOr<tine::Tensor> Probabilities(const ResNet& net,
-                                           std::vector<tine::Tensor> pictures) {
+absl::StatusOr<tine::Tensor> Probabilities(
+    const ResNet& net, const std::vector<tine::Tensor>& pictures) {
   const c10::InferenceMode inference;
-  at::Tensor maps = Convolve(net.stem, Stack(std::move(pictures)));
+  at::Tensor maps = Convolve(net.stem, Stack(pictures));
   // ReLU commutes with the maximum, and after it has a quarter of the work.
   maps = at::max_pool2d(maps, 3, 2, 1).relu_();
   for (const Block& block : net.blocks) maps = Run(block, std::move(maps));

@@ -13,8 +13,8 @@ namespace vision {
 
 // Each class's probability, as float32[pictures, classes], for one or more
 // results of Preprocess. Thread-safe. Throws what libtorch throws.
-absl::StatusOr<tine::Tensor> Probabilities(const ResNet& net,
-                                           std::vector<tine::Tensor> pictures);
+absl::StatusOr<tine::Tensor> Probabilities(
+    const ResNet& net, const std::vector<tine::Tensor>& pictures);
 
 }  // namespace vision
 

@@ -110,7 +110,7 @@ absl::StatusOr<std::vector<absl::StatusOr<std::string>>> Classify(
       }
     }
     if (inputs.empty()) continue;
-    const auto table = vision::Probabilities(classifier.net, std::move(inputs));
+    const auto table = vision::Probabilities(classifier.net, inputs);
     if (!table.ok()) return table.status();
     const auto values = table->values<const float>();
     if (!values.ok()) return values.status();

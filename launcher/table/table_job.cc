@@ -52,6 +52,7 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
   // Only for its checks and the record's place, which suit any single file.
   TINE_ASSIGN_OR_RETURN(const auto output, batch::MakeJsonLinesOutput(path));
   TINE_ASSIGN_OR_RETURN(const TableInput input, ListTableInput(options, path));
+  monitor.SetSkippedFiles(input.skipped);
   TINE_RETURN_IF_ERROR(CheckColumns(input));
   TINE_ASSIGN_OR_RETURN(const std::string identity, DescribeTableJob(options));
   const auto check_unused = [&] { return output->CheckUnused(); };

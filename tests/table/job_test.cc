@@ -435,19 +435,22 @@ TEST(TableOutputTest, AFolderOfMixedFormatsGivesOneTable) {
   fs::create_directory(folder);
   fs::copy(job.options.output, folder / "a.parquet");
   test::WriteFile(folder / "b.jsonl", "{\"id\": 5, \"y\": 1}\n{\"id\": 6, ?\n");
+  test::WriteFile(folder / "notes.txt", "");
   job.options.inputs = folder;
   job.options.output = folder / "out.parquet";
   job.options.columns = {"y"};
   // The second run must not take the first one's output for an input.
   for (int run = 0; run < 2; ++run) {
-    ASSERT_OK(RunTableJob(
+    const absl::StatusOr<BatchReport> report = RunTableJob(
         {}, job.options,
         [](const Rows& rows) {
           const std::string type = rows->column(0)->type()->name();
           return OneColumn("y", arrow::utf8(),
                            Lines(rows->num_rows(), '"' + type + '"'));
         },
-        &NoSetup));
+        &NoSetup);
+    ASSERT_OK(report);
+    EXPECT_THAT(report->skipped_files, ElementsAre(testing::Pair(".txt", 1)));
     EXPECT_THAT(job.Output(),
                 ElementsAre(R"("000" "list" null)", R"("001" "list" null)",
                             R"("5" "utf8" null)", StartsWith(R"("6" null)")));

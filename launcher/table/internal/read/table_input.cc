@@ -104,6 +104,7 @@ absl::StatusOr<TableInput> ListTableInput(const BatchOptions& options,
                         batch::ListInputs(listing, output));
   // The rows of an unreadable subfolder could not keep their places.
   if (!found.refused.empty()) return found.refused.begin()->second;
+  input.skipped = found.skipped;
   for (const std::string& name : found.names) {
     input.files.push_back({found.folder / name, name});
   }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ struct TableInput {
 
   std::vector<File> files;  // In order of name.
   WantedColumns wanted;
+  std::map<std::string, int64_t> skipped = {};  // As in BatchReport.
 };
 
 // Lists the files that the options name, but for the job's canonical `output`.

@@ -164,7 +164,12 @@ bool MessageEncoder::CanHandOver(const Tensor& tensor) const {
       !storage.can_hand_over() || !TensorAccess::IsSoleOwner(tensor)) {
     return false;
   }
-  if (!in_turn && !IsReceivedBuffer(storage)) return true;
+  if (!IsReceivedBuffer(storage)) {
+    if (!in_turn) return true;
+    // Any number of such messages may wait, and each would keep two
+    // descriptors.
+    if (LeasesAreScarce()) return false;
+  }
   // Here the user asked for no hand-over, so the result must be like a copy:
   // dense, and not holding on to a much larger buffer.
   return tensor.is_contiguous() && 2 * tensor.nbytes() > storage.size();

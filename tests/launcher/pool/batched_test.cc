@@ -195,6 +195,8 @@ TEST_P(BatchedTest, ACancelledItemLeavesTheHalfThatWasQueued) {
   Future<int> cancelled = server.model.Submit({.name = "cancelled"}, 0);
   const Future<int> bad = server.model.Submit({.name = "kept"}, kCrash);
   server.board.Await(kStarted);
+  EXPECT_EQ(server.pool.counters().queued, 2);
+  EXPECT_EQ(server.pool.counters().running, 2);
   EXPECT_TRUE(cancelled.Cancel());
   server.board[kReleased] = 1;
   EXPECT_TRUE(Fails(bad.Get(kPatience), Code::kAborted, "(kept)"));
@@ -291,6 +293,18 @@ TEST_P(BatchedTest, AHalfSeesItsTensorsAsTheyWereSubmitted) {
   EXPECT_EQ(handed_over.Get(kPatience).value(), 21);
 }
 
+TEST_P(BatchedTest, ALongQueueOfRecycledTensorsHoldsFewDescriptors) {
+  auto pool = LaunchPool(context(), {.workers = 1}).value();
+  const auto add =
+      pool.Batched(&AddOneInPlace, {.max_batch = 1000, .max_wait = kForEver});
+  const int before = test::DescriptorCount();
+  for (int i = 0; i < 400; ++i) {
+    ASSERT_OK(
+        add.TrySubmit(Tensor::Zeros({20'000}, {.recycled = true}).value()));
+  }
+  EXPECT_LT(test::DescriptorCount() - before, 200);
+}
+
 TEST_P(BatchedTest, ThreadsShareTwoFunctionsAndPlainTasks) {
   auto pool = LaunchPool(context(), {.workers = 2}).value();
   const auto echo =
@@ -321,6 +335,11 @@ TEST_P(BatchedTest, AMapsLastBatchDoesNotWait) {
   for (const absl::StatusOr<int>& size : server.model.Map(std::vector<int>(6)))
     sizes.push_back(size.value());
   EXPECT_THAT(sizes, ElementsAre(4, 4, 4, 4, 2, 2));
+  // Nor does one that the map's bound keeps from growing.
+  EXPECT_EQ(server.model.Map({.max_in_flight = 3}, std::vector<int>(3))
+                .begin()
+                ->value(),
+            3);
 }
 
 TEST_P(BatchedTest, WaitAnyGivesTheFirstFutureThatIsDone) {

@@ -11,6 +11,7 @@
 #include <ranges>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -111,6 +112,19 @@ int Count(const Board& board, int x) {
   return x;
 }
 
+TEST_P(StagesTest, AMessageIsSubmittedBeforeTheNextIsAwaited) {
+  const Board board = Board::Make();
+  Pool<Board> pool = PoolWith(context(), 1, board);
+  Channel<int> channel = MakeChannel<int>().value();
+  ASSERT_OK(channel.sender.Send(7));
+  const std::jthread producer([&] {
+    board.Await(0);
+    channel.sender.Close();
+  });
+  EXPECT_THAT(pool.MapAll(&Count, channel.receiver.Messages()).value(),
+              ElementsAre(7));
+}
+
 TEST_P(StagesTest, TheFirstStageWorksWhileTheCallerWaitsButWithinItsBound) {
   const Board board = Board::Make();
   Pool<Board> first = PoolWith(context(), 1, board);
@@ -194,6 +208,16 @@ TEST_P(StagesTest, ARecycledTensorReachesTheNextStageWithNoCopy) {
     in_place += same.value() ? 1 : 0;
   EXPECT_EQ(in_place, 100);
   EXPECT_EQ(model.MapAll(&IsWhereItWasMade, decoded()).value(),
+            std::vector(100, true));
+  const auto make = decoders.Batched(
+      [](const std::vector<int>& indices) {
+        std::vector<Tensor> tensors(indices.size());
+        std::ranges::transform(indices, tensors.begin(), &WithItsInode);
+        return tensors;
+      },
+      {.max_batch = 8});
+  EXPECT_EQ(model.MapAll(&IsWhereItWasMade, make.Map(std::views::iota(0, 100)))
+                .value(),
             std::vector(100, true));
   // A tensor that the caller keeps is copied, so the check can tell.
   const Tensor kept = decoded().begin()->value();

@@ -20,6 +20,7 @@ bool AllItemsDone(const Task& batch) {
 }  // namespace
 
 void PoolCore::AddItem(const TaskPtr& item) {
+  Reactor::AssertHeld();
   if (item->batcher->size() == 0) batchers_.push_back(item->batcher);
   item->batcher->Add(item);
 }
@@ -42,6 +43,7 @@ Batcher* PoolCore::DueBatcher() const {
 }
 
 void PoolCore::QueueDueBatch() {
+  Reactor::AssertHeld();
   Batcher* batcher = DueBatcher();
   const Task* first = queue_.Peek(std::nullopt);
   if (batcher == nullptr ||
@@ -54,6 +56,7 @@ void PoolCore::QueueDueBatch() {
 }
 
 void PoolCore::UpdateBatchers() {
+  Reactor::AssertHeld();
   std::erase_if(batchers_, [](const std::shared_ptr<Batcher>& batcher) {
     return batcher->size() == 0;
   });
@@ -68,6 +71,7 @@ void PoolCore::UpdateBatchers() {
 }
 
 void PoolCore::CancelItem(const TaskPtr& item, const absl::Status& cause) {
+  Reactor::AssertHeld();
   const TaskPtr batch = item->batch.lock();
   OnResult(item, cause);
   if (batch == nullptr) {
@@ -88,6 +92,7 @@ void PoolCore::FailWaitingItems(const absl::Status& cause) {
 
 void PoolCore::OnItemResult(const TaskPtr& batch, size_t position,
                             absl::StatusOr<Message> result) {
+  Reactor::AssertHeld();
   if (position >= batch->items.size()) return;
   if (!batch->items[position]->done())
     OnResult(batch->items[position], std::move(result));
@@ -97,10 +102,14 @@ void PoolCore::OnItemResult(const TaskPtr& batch, size_t position,
 }
 
 void PoolCore::OnBatchResult(Task& batch, const absl::Status& status) {
+  Reactor::AssertHeld();
   batch.result.Set(Message());
   const std::vector<TaskPtr> items = std::exchange(batch.items, {});
   const bool can_run_again =
       !status.ok() && phase_ != Phase::kEnding && failure_.ok();
+  // A new splitter each time, so that it never lowers the batch size: a server
+  // has no log in which to say so, and no next run to start again at the full
+  // size.
   BatchSplitter splitter(std::ssize(items), size_);
   if (!can_run_again ||
       !splitter.SplitFailed({.items = {0, std::ssize(items)}})) {

@@ -56,6 +56,7 @@ void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
 }
 
 void PoolCore::Dispatch() {
+  Reactor::AssertHeld();
   while (!idle_.empty() &&
          (queue_.Peek(std::nullopt) != nullptr || DueBatcher() != nullptr)) {
     AssignTasks(*slots_[*idle_.begin()].worker);
@@ -64,6 +65,7 @@ void PoolCore::Dispatch() {
 }
 
 void PoolCore::AssignTasks(Worker& worker) {
+  Reactor::AssertHeld();
   const int index = worker.index();
   const int64_t most = options_.max_tasks_per_worker;
   const auto allowance = [&]() -> size_t {
@@ -74,7 +76,7 @@ void PoolCore::AssignTasks(Worker& worker) {
   while (const size_t room = std::min(worker.Room(), allowance())) {
     // A busy worker is not kept busy with tiny tasks while a batch needs it.
     if (!worker.idle() && DueBatcher() != nullptr) break;
-    if (worker.idle()) QueueDueBatch();
+    if (worker.idle() && queue_.Peek(index) == nullptr) QueueDueBatch();
     std::vector<TaskPtr> tasks;
     const TaskQueue::QueueId queue = queue_.Peek(index) != nullptr
                                          ? TaskQueue::QueueId(index)
@@ -102,6 +104,7 @@ void PoolCore::AssignTasks(Worker& worker) {
 }
 
 void PoolCore::OnProgress(Worker& worker) {
+  Reactor::AssertHeld();
   if (worker.ready()) {
     slots_[worker.index()].failed_starts = {};
     tasks_per_packet_ = worker.TasksPerPacket();
@@ -135,6 +138,7 @@ void PoolCore::OnResult(const TaskPtr& task, absl::StatusOr<Message> result) {
 }
 
 void PoolCore::OnCrash(TaskPtr task, const absl::Status& cause) {
+  Reactor::AssertHeld();
   // A batch has no retries of its own, and uses those of an item that is alone.
   int& retries_left =
       (task->items.size() == 1 ? task->items[0] : task)->retries_left;
@@ -145,6 +149,7 @@ void PoolCore::OnCrash(TaskPtr task, const absl::Status& cause) {
 }
 
 void PoolCore::OnNotStarted(TaskPtr task) {
+  Reactor::AssertHeld();
   task->assigned_to.reset();
   queue_.PushFront(std::move(task));
 }
@@ -211,7 +216,7 @@ bool PoolCore::Await(Reactor::Lock& lock, const Task& task, Deadline deadline) {
 PoolCounters PoolCore::counters() const {
   Reactor::AssertHeld();
   PoolCounters counters = totals_;
-  counters.queued = queue_.size();
+  counters.queued = queue_.CountWithItems();
   for (const std::shared_ptr<Batcher>& batcher : batchers_)
     counters.queued += batcher->size();
   counters.running = unfinished_ - counters.queued;

@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tine/launcher/pool/internal/parent/task.h"
@@ -22,8 +23,12 @@ class TaskQueue {
   // How many tasks wait, not counting those that are done.
   size_t size() const { return size_; }
 
+  // Like size(), but a batch counts as its items that have not ended.
+  size_t CountWithItems() const;
+
   void PushBack(TaskPtr task);
-  // Puts back a task that was taken from a worker before it finished.
+  // For a batch, and for a task that was taken from a worker before it
+  // finished.
   void PushFront(TaskPtr task);
 
   // The first task of a queue that is not done, or null.
@@ -42,6 +47,8 @@ class TaskQueue {
  private:
   std::map<QueueId, std::deque<TaskPtr>> queues_;
   size_t size_ = 0;
+  std::set<const Task*>
+      batches_;  // Those of the queued tasks that are batches.
 };
 
 }  // namespace tine::internal

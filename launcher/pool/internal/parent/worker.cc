@@ -157,6 +157,7 @@ void Worker::Interrupt(const Task& task) {
 }
 
 void Worker::Kill() {
+  Reactor::AssertHeld();
   exiting_ = true;
   timer_.Cancel();
   process_->RequestStop(absl::ZeroDuration());

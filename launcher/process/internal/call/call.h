@@ -304,12 +304,11 @@ struct FunctionThunk<Ending, R (*)(First, P...), State> {
   }
 };
 
-// With a State, the function takes that first.
-template <typename Ending = SendResult, typename State = void,
-          typename Function>
 // Checks that `function` can run in another process, and erases its type. If
 // State is not void, the function takes the worker's state before its
 // arguments.
+template <typename Ending = SendResult, typename State = void,
+          typename Function>
 Call MakeCall(const Function& function, ValueWriter write_arguments) {
   using Sig = SignatureOf<Function>;
   using Pointer = typename Sig::Pointer;

@@ -28,6 +28,9 @@ class MapSource {
   virtual ~MapSource() = default;
   // Calls `use` for the next item, or returns false at the end of the range.
   virtual bool Next(Use use) = 0;
+  // Whether Next waits for another process, as a channel does, for however
+  // long.
+  virtual bool may_block() const = 0;
   // The earlier map, if the range is its results; otherwise null.
   virtual MapState* earlier_stage() const = 0;
 };
@@ -58,6 +61,10 @@ class RangeSource final : public MapSource {
       Unwrap(**position_, use);
     }
     return true;
+  }
+
+  bool may_block() const override {
+    return kIsOnePass<Iterator> && earlier_stage() == nullptr;
   }
 
   MapState* earlier_stage() const override {

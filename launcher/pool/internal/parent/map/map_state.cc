@@ -67,9 +67,16 @@ std::optional<size_t> MapState::Advance() {
   return current_->map_index;
 }
 
-// Needs no lock, since the task is done and no one else reads its result.
 HeldResult::Shared MapState::TakeCurrent() {
-  return std::exchange(current_, nullptr)->result.Take();
+  const TaskPtr task = std::exchange(current_, nullptr);
+  // The pool is finished with an ordinary task, so that needs no lock.
+  if (batcher_ == nullptr) return task->result.Take();
+  // An item's batch may still hold the item. The result must leave it, or its
+  // tensors would have a second owner, and be copied for the next stage.
+  const Reactor::Lock lock = Reactor::Acquire();
+  HeldResult::Shared result = task->result.Take();
+  task->result.Set(absl::CancelledError());
+  return result;
 }
 
 bool MapState::WantsItems() const {
@@ -97,6 +104,8 @@ bool MapState::CanRefill() const {
 void MapState::Refill() {
   if (MapState* earlier = earlier_stage()) earlier->Refill();
   if (WantsItems()) {
+    // An item must not stay unsent while the source waits for the next.
+    const bool may_block = source_->may_block();
     const Deadline enough = Clock::now() + kLongestRefill;
     while (source_ && in_flight() < tiny_bound_) {
       if (const MapState* earlier = earlier_stage()) {
@@ -104,7 +113,7 @@ void MapState::Refill() {
         if (!earlier->HasNext()) break;
       }
       TakeItem();
-      if (!last_was_tiny_ || Clock::now() > enough) {
+      if (!last_was_tiny_ || may_block || Clock::now() > enough) {
         SubmitUnsent();
         if (in_flight() >= bound_) break;
       }
@@ -123,10 +132,12 @@ void MapState::TakeItem() {
     last_was_tiny_ = task->can_share_packet();
     unsent_.push_back(std::move(task));
   });
-  if (taken) return;
-  source_ = nullptr;
+  if (!taken) source_ = nullptr;
   if (batcher_ == nullptr) return;
-  // No more items will come to fill the last batch.
+  // A batch cannot grow at the end of the range, nor past a small bound.
+  const bool window_full = in_flight() >= bound_ &&
+                           std::cmp_less(bound_, batcher_->options().max_batch);
+  if (taken && !window_full) return;
   SubmitUnsent();
   const Reactor::Lock lock = Reactor::Acquire();
   pool_->Hurry(*batcher_);

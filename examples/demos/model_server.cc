@@ -77,8 +77,9 @@ int main(int argc, char** argv) {
   };
   std::vector<std::thread> clients;
   clients.reserve(kClients);
-  for (int client = 0; client < kClients; ++client)
+  for (int client = 0; client < kClients; ++client) {
     clients.emplace_back(serve, client);
+  }
   for (std::thread& client : clients) client.join();
 
   constexpr int kRequests = kClients * kRequestsEach;

@@ -134,7 +134,8 @@ class PendingInputs final : public Work<BatchReply> {
 
 absl::Status RunShard(const Context& context, const BatchOptions& options,
                       const BatchFunction& process, const Call& setup,
-                      Shard shard, JobMonitor& monitor) {
+                      const Preparation* preparation, Shard shard,
+                      JobMonitor& monitor) {
   TINE_ASSIGN_OR_RETURN(const fs::path path, ResolveOutput(options.output));
   TINE_ASSIGN_OR_RETURN(Inputs inputs,
                         ListInputs(options, path, process.takes_tensors));
@@ -152,7 +153,8 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
 
   PendingInputs pending(process, inputs, *output, record, monitor);
   TINE_RETURN_IF_ERROR(pending.Select(shard));
-  TINE_RETURN_IF_ERROR(RunBatches(context, options, setup, pending, monitor));
+  TINE_RETURN_IF_ERROR(
+      RunBatches(context, options, setup, pending, monitor, preparation));
   TINE_ASSIGN_OR_RETURN(const bool whole, record.Close());
   monitor.SetAwaitsOtherShards(!whole);
   return absl::OkStatus();
@@ -163,14 +165,15 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
 absl::StatusOr<BatchReport> RunJob(const Context& context,
                                    const BatchOptions& options,
                                    const BatchFunction& process,
-                                   const Call& setup) {
+                                   const Call& setup,
+                                   const Preparation* preparation) {
   TINE_RETURN_IF_ERROR(CheckOptions(options));
   TINE_ASSIGN_OR_RETURN(const Shard shard, options.shard
                                                ? *options.shard
                                                : ShardFromEnvironment());
   JobMonitor monitor(options, shard);
   return monitor.Finish(
-      RunShard(context, options, process, setup, shard, monitor));
+      RunShard(context, options, process, setup, preparation, shard, monitor));
 }
 
 }  // namespace tine::internal::batch

@@ -16,8 +16,9 @@
 
 #include "absl/status/statusor.h"
 #include "tine/launcher/batch/internal/batch_function.h"
-#include "tine/launcher/batch/options.h"  // IWYU pragma: export
-#include "tine/launcher/batch/shard.h"    // IWYU pragma: export
+#include "tine/launcher/batch/options.h"   // IWYU pragma: export
+#include "tine/launcher/batch/preparer.h"  // IWYU pragma: export
+#include "tine/launcher/batch/shard.h"     // IWYU pragma: export
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/internal/call/call.h"
 
@@ -27,7 +28,8 @@ namespace internal::batch {
 absl::StatusOr<BatchReport> RunJob(const Context& context,
                                    const BatchOptions& options,
                                    const BatchFunction& process,
-                                   const Call& setup);
+                                   const Call& setup,
+                                   const Preparation* preparation = nullptr);
 
 }  // namespace internal::batch
 
@@ -61,6 +63,7 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 //   kDataLoss: results were deleted while the job ran.
 //   Whatever `setup` failed with.
 template <typename Process, typename Setup>
+  requires(!internal::kIsPreparer<Process>)
 absl::StatusOr<BatchReport> RunBatchJob(const Context& context,
                                         const BatchOptions& options,
                                         Process process, Setup setup,
@@ -70,6 +73,30 @@ absl::StatusOr<BatchReport> RunBatchJob(const Context& context,
       context, options,
       internal::MakeBatchFunction<internal::ResultOf<Setup>>(process),
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments));
+}
+
+// The same in two stages; see preparer.h. The preparing function takes one
+// input, as a Tensor or a std::filesystem::path, and returns any sendable Item,
+// with or without absl::StatusOr. `process` then takes a std::vector<Item>. A
+// job may be resumed with or without the first stage, if the results are the
+// same.
+template <typename Prepare, typename PreparingState, typename Process,
+          typename Setup>
+absl::StatusOr<BatchReport> RunBatchJob(
+    const Context& context, const BatchOptions& options,
+    const Preparer<Prepare, PreparingState>& preparer, Process process,
+    Setup setup, TINE_ARGUMENTS(Setup, 0)) {
+  const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
+  const internal::batch::Preparation preparation =
+      internal::MakePreparation<internal::ResultOf<Setup>,
+                                internal::ResultOf<Prepare>>(
+          preparer.SetupCall(), process);
+  return internal::batch::RunJob(
+      context, options,
+      internal::MakePreparingFunction<PreparingState, Process>(
+          preparer.function),
+      internal::MakeCall<internal::KeepResultAsState>(setup, arguments),
+      &preparation);
 }
 
 // Prints the counts and the throughput to standard output, or the error to

@@ -25,8 +25,7 @@ struct BatchProgress {
   int64_t succeeded = 0;
   int64_t failed = 0;
   int64_t already_done = 0;  // By earlier runs.
-  // All of the shard's inputs. While a table is still being read, this is an
-  // estimate, or absent.
+  // All of the shard's inputs; absent until they have been counted.
   std::optional<int64_t> total = std::nullopt;
   absl::Duration elapsed = absl::ZeroDuration();
   // Inputs that succeeded or failed, for each second of `elapsed`.
@@ -92,6 +91,16 @@ struct BatchOptions {
   // the function gets all.
   std::string id_column = {};
   std::vector<std::string> columns = {};
+
+  // Only for a job with a preparing function: its workers. `pool` is the
+  // model's.
+  PoolOptions preparing_pool = {};
+};
+
+// The share of a run, from 0 to 1, for which each stage's workers had work.
+struct BusyShares {
+  double preparing = 0;
+  double model = 0;
 };
 
 struct BatchReport {
@@ -114,6 +123,8 @@ struct BatchReport {
   // How many files in the inputs' folder are not inputs, by their extension in
   // lower case, such as ".txt"; "" stands for none. Hidden files do not count.
   std::map<std::string, int64_t> skipped_files = {};
+  // Present if a job with a preparing function ran any input.
+  std::optional<BusyShares> busy = std::nullopt;
 };
 
 }  // namespace tine

@@ -22,6 +22,10 @@ void PrintLine(const std::string& line) {
 int PrintBatchReport(const absl::StatusOr<BatchReport>& report) {
   if (report.ok()) {
     PrintLine(internal::batch::Summary(*report));
+    if (report->busy) {
+      PrintLine(internal::batch::ShardPrefix(report->shard) +
+                internal::batch::DescribeBottleneck(*report->busy));
+    }
     return report->failed > 0 ? 2 : 0;
   }
   if (const auto stop = internal::batch::EarlyStopOf(report.status())) {

@@ -97,8 +97,9 @@ absl::Status FutureHandle::CallWhenDone(internal::TaskCallback callback) {
 
 absl::StatusOr<size_t> internal::WaitForAnyFuture(
     absl::Span<const FutureHandle* const> futures, absl::Duration timeout) {
-  if (futures.empty())
+  if (futures.empty()) {
     return absl::InvalidArgumentError("WaitAny needs at least one future");
+  }
   for (const FutureHandle* future : futures) {
     if (future == nullptr || !future->task_) return InertHandleError();
   }
@@ -110,8 +111,9 @@ absl::StatusOr<size_t> internal::WaitForAnyFuture(
     return false;
   };
   Reactor::Lock lock = Reactor::Acquire();
-  if (Reactor::Get().RunUntil(lock, any_done, DeadlineAfter(timeout)))
+  if (Reactor::Get().RunUntil(lock, any_done, DeadlineAfter(timeout))) {
     return index;
+  }
   return FailureStatus({.kind = Failure::Kind::kTimedOut},
                        absl::StrCat("None of the tasks has ended after ",
                                     absl::FormatDuration(timeout)));

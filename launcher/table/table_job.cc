@@ -39,7 +39,8 @@ absl::StatusOr<std::string> DescribeTableJob(BatchOptions options) {
 
 absl::Status RunShard(const Context& context, const BatchOptions& options,
                       const TableFunction& process, const Call& setup,
-                      Shard shard, batch::JobMonitor& monitor) {
+                      const batch::Preparation* preparation, Shard shard,
+                      batch::JobMonitor& monitor) {
   TINE_ASSIGN_OR_RETURN(const OutputFormat format,
                         OutputFormatOf(options.output));
   if (options.id_column == kErrorColumn) {
@@ -69,8 +70,8 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
   const Job job = {input, path, format, shard, log, columns, monitor};
   TINE_ASSIGN_OR_RETURN(const Survey survey, SurveyInput(job));
   PendingRows pending(job, process, record, survey.pending_rows);
-  TINE_RETURN_IF_ERROR(
-      batch::RunBatches(context, options, setup, pending, monitor));
+  TINE_RETURN_IF_ERROR(batch::RunBatches(context, options, setup, pending,
+                                         monitor, preparation));
   TINE_ASSIGN_OR_RETURN(const bool written, record.CloseAndMerge([&] {
     return MergeIfComplete(job, survey);
   }));
@@ -83,14 +84,15 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
 absl::StatusOr<BatchReport> RunJob(const Context& context,
                                    const BatchOptions& options,
                                    const TableFunction& process,
-                                   const Call& setup) {
+                                   const Call& setup,
+                                   const batch::Preparation* preparation) {
   TINE_RETURN_IF_ERROR(batch::CheckOptions(options));
   TINE_ASSIGN_OR_RETURN(const Shard shard, options.shard
                                                ? *options.shard
                                                : ShardFromEnvironment());
   batch::JobMonitor monitor(options, shard, kDefaultMaxInitialFailures);
   return monitor.Finish(
-      RunShard(context, options, process, setup, shard, monitor));
+      RunShard(context, options, process, setup, preparation, shard, monitor));
 }
 
 }  // namespace tine::internal::table

@@ -26,10 +26,10 @@
 namespace tine {
 namespace internal::table {
 
-absl::StatusOr<BatchReport> RunJob(const Context& context,
-                                   const BatchOptions& options,
-                                   const TableFunction& process,
-                                   const Call& setup);
+absl::StatusOr<BatchReport> RunJob(
+    const Context& context, const BatchOptions& options,
+    const TableFunction& process, const Call& setup,
+    const batch::Preparation* preparation = nullptr);
 
 }  // namespace internal::table
 
@@ -69,6 +69,7 @@ absl::StatusOr<BatchReport> RunJob(const Context& context,
 //     function's columns. An .npy file holds one, of numbers of one shape.
 //   kDataLoss: an input is damaged beyond a single row.
 template <typename Process, typename Setup>
+  requires(!internal::kIsPreparer<Process>)
 absl::StatusOr<BatchReport> RunTableJob(const Context& context,
                                         const BatchOptions& options,
                                         Process process, Setup setup,
@@ -78,6 +79,26 @@ absl::StatusOr<BatchReport> RunTableJob(const Context& context,
       context, options,
       internal::table::MakeTableFunction<internal::ResultOf<Setup>>(process),
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments));
+}
+
+// The same in two stages; see preparer.h in batch/. The preparing function is
+// like `process` above, and `process` then takes the rows that it returned.
+template <typename Prepare, typename PreparingState, typename Process,
+          typename Setup>
+absl::StatusOr<BatchReport> RunTableJob(
+    const Context& context, const BatchOptions& options,
+    const Preparer<Prepare, PreparingState>& preparer, Process process,
+    Setup setup, TINE_ARGUMENTS(Setup, 0)) {
+  using internal::table::MakeTableFunction;
+  const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
+  const internal::batch::Preparation preparation =
+      internal::table::MakePreparation(
+          preparer.SetupCall(),
+          MakeTableFunction<internal::ResultOf<Setup>>(process));
+  return internal::table::RunJob(
+      context, options, MakeTableFunction<PreparingState>(preparer.function),
+      internal::MakeCall<internal::KeepResultAsState>(setup, arguments),
+      &preparation);
 }
 
 }  // namespace tine

@@ -35,8 +35,9 @@ double ItemsPerSecond(Ask ask, int items_each) {
   threads.reserve(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) {
     threads.emplace_back([=] {
-      for (int i = 0; i < items_each; ++i)
+      for (int i = 0; i < items_each; ++i) {
         AskAndCheck(ask, thread * items_each + i);
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();

@@ -483,5 +483,37 @@ TEST(TableOutputTest, ABinaryRowPastTheLimitFailsAlone) {
   EXPECT_THAT(job.failures, ElementsAre(HasSubstr("limit of 32 MiB")));
 }
 
+// Appends `suffix` to each text, and dies at the text "die".
+Rows Append(const std::string& suffix, const Rows& rows) {
+  Lines cells;
+  for (const std::string& text : TextsOf(rows)) {
+    if (text == "die") raise(SIGKILL);
+    cells.push_back(absl::StrCat("\"", text, suffix, "\""));
+  }
+  return OneColumn("longer", arrow::utf8(), cells);
+}
+
+TEST_P(TableJobTest, APreparingStageFeedsTheModelAndEitherMayCrash) {
+  Job job({"1", "die", "2", "cras", "3"});
+  job.options.preparing_pool.workers = 2;
+  const auto run = [&](const char* suffix) {
+    return RunTableJob(
+        context(), job.options,
+        PrepareWith(
+            &Append, [](std::string text) { return text; }, suffix),
+        &Embed, &Keep, job.switches);
+  };
+  const absl::StatusOr<BatchReport> report = run("h");
+  ASSERT_OK(report);
+  EXPECT_EQ(report->succeeded, 3);
+  EXPECT_TRUE(report->busy.has_value());
+  EXPECT_THAT(job.failures, testing::UnorderedElementsAre(
+                                StartsWith("row 2 "), StartsWith("row 4 ")));
+
+  job.SetTexts({"1", "7", "2", "8", "3"});
+  EXPECT_EQ(run("0").value().already_done, 3);
+  EXPECT_THAT(job.Output().at(3), HasSubstr("80.5"));
+}
+
 }  // namespace
 }  // namespace tine

@@ -179,6 +179,34 @@ TEST_P(ProgramTest, ClassifiesAsThePlainNetworkDoesAndBadFilesFailAlone) {
   }
 }
 
+TEST_P(ProgramTest, DecodersChangeNoResultAndAJobResumesAcrossThem) {
+  Job job("classify_images");
+  Reference reference(false);
+  reference.Probabilities(WideInput());
+  ASSERT_OK(WriteSafetensors(job.model, reference.file));
+  fs::copy(kPictures, job.folder / "in/deep");
+  test::WriteFile(job.folder / "in/cut.png", "cut");
+  const std::string small = "--batch_size=5";
+  ASSERT_EQ(job.Run(GetParam(), {small}), 2) << job.printed;
+  const auto plain = ResultsOf(job);
+
+  fs::remove_all(job.folder / ".out.tine-batch");
+  fs::remove(job.folder / "out");
+  ASSERT_EQ(job.Run(GetParam(), {small, "--decoders=3"}), 2) << job.printed;
+  EXPECT_THAT(job.printed, HasSubstr("cut.png: "));
+  EXPECT_THAT(job.printed, HasSubstr("The bottleneck was "));
+  EXPECT_EQ(ResultsOf(job), plain);
+
+  for (const char* decoders : {"--decoders=0", "--decoders=1"}) {
+    fs::copy(fs::path(kPictures) / "dot.png",
+             job.folder / "in" / (decoders + std::string(".png")));
+    ASSERT_EQ(job.Run(GetParam(), {decoders}), 2) << job.printed;
+    EXPECT_THAT(job.printed,
+                testing::ContainsRegex("(^|\n)1 succeeded, 1 failed"));
+  }
+  EXPECT_EQ(ResultsOf(job).size(), plain.size() + 2);
+}
+
 TEST(ProgramRefusalTest, ClassifyImagesNamesWhatIsWrong) {
   Job job("classify_images");
   Reference reference(false);
@@ -201,6 +229,8 @@ TEST(ProgramRefusalTest, ClassifyImagesNamesWhatIsWrong) {
               HasSubstr("conv2.weight is float32[8, 5, 3, 3]"));
 
   ASSERT_OK(WriteSafetensors(job.model, reference.file));
+  EXPECT_EQ(job.Run(StartMethod::kFork, {"--device=gpu"}), 1);
+  EXPECT_THAT(job.printed, HasSubstr("--device is cpu or cuda"));
   EXPECT_EQ(job.Run(StartMethod::kFork, {"--crop=300"}), 1);
   EXPECT_THAT(job.printed, HasSubstr("--crop from 1 to --resize"));
   EXPECT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;

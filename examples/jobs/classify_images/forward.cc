@@ -2,13 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <utility>
 #include <vector>
 
+#include "ATen/Context.h"
 #include "ATen/ops/conv2d.h"
 #include "ATen/ops/linear.h"
 #include "ATen/ops/max_pool2d.h"
-#include "ATen/ops/stack.h"
 #include "c10/core/InferenceMode.h"
 #include "tine/serialization/adapters/torch.h"
 
@@ -20,43 +21,103 @@ at::Tensor View(const tine::Tensor& tensor) {
   return tine::ToTorch(tensor).value();
 }
 
-at::Tensor Convolve(const Convolution& layer, const at::Tensor& input) {
-  const int64_t padding = layer.weight.shape()[1] / 2;
-  return at::conv2d(input, View(layer.weight).permute({0, 3, 1, 2}),
-                    View(layer.bias), layer.stride, padding, /*dilation=*/1,
-                    layer.groups);
-}
-
-at::Tensor Run(const Block& block, at::Tensor maps) {
-  const at::Tensor shortcut =
-      block.shortcut ? Convolve(*block.shortcut, maps) : maps;
-  for (size_t i = 0; i + 1 < block.path.size(); ++i) {
-    maps = Convolve(block.path[i], maps).relu_();
+// Gives [pictures, height, width, 3]. A GPU copies pinned memory fastest.
+absl::StatusOr<tine::Tensor> Stack(absl::Span<const tine::Tensor> pictures,
+                                   bool pinned) {
+  const tine::Dims shape = pictures.front().shape();
+  absl::StatusOr<tine::Tensor> stack = tine::Tensor::Empty(
+      {std::ssize(pictures), shape[0], shape[1], shape[2]}, {.pinned = pinned});
+  for (int64_t i = 0; stack.ok() && i < std::ssize(pictures); ++i) {
+    const absl::Status copied = stack->Select(0, i)->CopyFrom(pictures[i]);
+    if (!copied.ok()) return copied;
   }
-  return Convolve(block.path.back(), maps).add_(shortcut).relu_();
-}
-
-// Gives [pictures, 3, height, width], channels-last.
-at::Tensor Stack(const std::vector<tine::Tensor>& pictures) {
-  std::vector<at::Tensor> views;
-  views.reserve(pictures.size());
-  for (const tine::Tensor& picture : pictures) views.push_back(View(picture));
-  return at::stack(views).permute({0, 3, 1, 2});
+  return stack;
 }
 
 }  // namespace
 
-absl::StatusOr<tine::Tensor> Probabilities(
-    const ResNet& net, const std::vector<tine::Tensor>& pictures) {
+class Network::Layers {
+ public:
+  Layers(ResNet net, at::Device device)
+      : net_(std::move(net)), device_(device) {
+    Load(net_.stem);
+    for (const Block& block : net_.blocks) {
+      for (const Convolution& layer : block.path) Load(layer);
+      if (block.shortcut) Load(*block.shortcut);
+    }
+    Load(net_.head_weight);
+    Load(net_.head_bias);
+  }
+
+  bool on_gpu() const { return device_.is_cuda(); }
+
+  at::Tensor Run(const at::Tensor& pictures) const {
+    at::Tensor maps =
+        Convolve(net_.stem, pictures.to(device_).permute({0, 3, 1, 2}));
+    // ReLU commutes with the maximum, and after it has a quarter of the work.
+    maps = at::max_pool2d(maps, 3, 2, 1).relu_();
+    for (const Block& block : net_.blocks) maps = Run(block, std::move(maps));
+    return at::linear(maps.mean({2, 3}), Loaded(net_.head_weight),
+                      Loaded(net_.head_bias))
+        .softmax(1)
+        .cpu();
+  }
+
+ private:
+  // On the CPU this copies nothing, so the workers still share the weights.
+  void Load(const tine::Tensor& weight) {
+    loaded_[weight.raw_data()] = View(weight).to(device_);
+  }
+  void Load(const Convolution& layer) {
+    Load(layer.weight);
+    Load(layer.bias);
+  }
+  const at::Tensor& Loaded(const tine::Tensor& weight) const {
+    return loaded_.at(weight.raw_data());
+  }
+
+  at::Tensor Convolve(const Convolution& layer, const at::Tensor& input) const {
+    const int64_t padding = layer.weight.shape()[1] / 2;
+    return at::conv2d(input, Loaded(layer.weight).permute({0, 3, 1, 2}),
+                      Loaded(layer.bias), layer.stride, padding, /*dilation=*/1,
+                      layer.groups);
+  }
+
+  at::Tensor Run(const Block& block, at::Tensor maps) const {
+    const at::Tensor shortcut =
+        block.shortcut ? Convolve(*block.shortcut, maps) : maps;
+    for (size_t i = 0; i + 1 < block.path.size(); ++i) {
+      maps = Convolve(block.path[i], maps).relu_();
+    }
+    return Convolve(block.path.back(), maps).add_(shortcut).relu_();
+  }
+
+  ResNet net_;
+  at::Device device_;
+  // Each of the net's weights on the device, by its address on the CPU.
+  std::map<const void*, at::Tensor> loaded_;
+};
+
+absl::StatusOr<Network> Network::Make(ResNet net, std::optional<int> gpu) {
+  if (gpu && !at::hasCUDA()) {
+    return absl::UnavailableError(
+        "This libtorch has no CUDA. Build with one that has, or pass "
+        "--device=cpu");
+  }
+  const at::Device device =
+      gpu ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(*gpu))
+          : at::Device(at::kCPU);
+  return Network(std::make_shared<const Layers>(std::move(net), device));
+}
+
+bool Network::on_gpu() const { return layers_->on_gpu(); }
+
+absl::StatusOr<tine::Tensor> Network::Probabilities(
+    absl::Span<const tine::Tensor> pictures) const {
+  const absl::StatusOr<tine::Tensor> stack = Stack(pictures, on_gpu());
+  if (!stack.ok()) return stack.status();
   const c10::InferenceMode inference;
-  at::Tensor maps = Convolve(net.stem, Stack(pictures));
-  // ReLU commutes with the maximum, and after it has a quarter of the work.
-  maps = at::max_pool2d(maps, 3, 2, 1).relu_();
-  for (const Block& block : net.blocks) maps = Run(block, std::move(maps));
-  const at::Tensor features = maps.mean({2, 3});
-  return tine::FromTorch(
-      at::linear(features, View(net.head_weight), View(net.head_bias))
-          .softmax(1));
+  return tine::FromTorch(layers_->Run(View(*stack)));
 }
 
 }  // namespace vision

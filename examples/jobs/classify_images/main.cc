@@ -37,6 +37,11 @@ ABSL_FLAG(int, resize, vision::Preprocessing().resize,
 ABSL_FLAG(int, crop, vision::Preprocessing().crop,
           "The side of the central square that the model sees.");
 ABSL_FLAG(std::string, interpolation, "bicubic", "bicubic or bilinear.");
+ABSL_FLAG(int, decoders, 0,
+          "Processes that only decode pictures, for the --workers that run the "
+          "model. By default none, or with --device=cuda one for each CPU.");
+ABSL_FLAG(std::string, device, "cpu",
+          "cpu, or cuda for one model worker on each visible GPU.");
 
 namespace {
 
@@ -51,7 +56,8 @@ torchvision's, pass --interpolation=bilinear and --resize=256 (V1) or 232 (V2).
 Exits with 0 if all went well, 1 after an error, and 2 if some inputs failed.)";
 
 constexpr size_t kTopClasses = 5;
-// The pictures in one forward pass. More would cost memory and save no time.
+// The pictures in one forward pass on a CPU. More would cost memory and save no
+// time.
 constexpr size_t kPicturesAtOnce = 8;
 constexpr int kLargestResize = 4096;
 
@@ -63,12 +69,42 @@ struct Classifier {
       std::tuple(&Classifier::net, &Classifier::steps);
 };
 
-Classifier Setup(Classifier classifier) {
-  // By default, malloc gives each layer's maps back to the kernel as they are
-  // freed, and every page of the next ones faults.
+struct Worker {
+  vision::Network network;
+  vision::Preprocessing steps;
+};
+
+// By default, malloc gives each large picture and each layer's maps back to the
+// kernel as they are freed, and every page of the next ones faults.
+void KeepFreedMemory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  return classifier;
+}
+
+absl::StatusOr<Worker> Setup(Classifier classifier) {
+  KeepFreedMemory();
+  absl::StatusOr<vision::Network> network =
+      vision::Network::Make(std::move(classifier.net), tine::ThisWorker().gpu);
+  if (!network.ok()) return network.status();
+  return Worker{*std::move(network), classifier.steps};
+}
+
+vision::Preprocessing SetUpDecoder(vision::Preprocessing steps) {
+  KeepFreedMemory();
+  return steps;
+}
+
+absl::StatusOr<tine::Tensor> ReadInput(const std::filesystem::path& path,
+                                       const vision::Preprocessing& steps,
+                                       bool recycled) {
+  const auto picture = vision::ReadPicture(path);
+  if (!picture.ok()) return picture.status();
+  return vision::Preprocess(*picture, steps, recycled);
+}
+
+absl::StatusOr<tine::Tensor> Decode(const vision::Preprocessing& steps,
+                                    const std::filesystem::path& path) {
+  return ReadInput(path, steps, /*recycled=*/true);
 }
 
 absl::StatusOr<std::string> TopClasses(absl::Span<const float> probabilities) {
@@ -91,35 +127,73 @@ absl::StatusOr<std::string> TopClasses(absl::Span<const float> probabilities) {
   return json + "]";
 }
 
-absl::StatusOr<std::vector<absl::StatusOr<std::string>>> Classify(
-    Classifier& classifier, const std::vector<std::filesystem::path>& paths) {
-  std::vector<absl::StatusOr<std::string>> results(paths.size());
+using Results = std::vector<absl::StatusOr<std::string>>;
+
+absl::StatusOr<Results> ClassifyDecoded(
+    const Worker& worker, const std::vector<tine::Tensor>& inputs) {
+  const size_t at_once =
+      worker.network.on_gpu() ? inputs.size() : kPicturesAtOnce;
+  Results results;
+  while (results.size() < inputs.size()) {
+    const auto pass =
+        absl::MakeConstSpan(inputs).subspan(results.size(), at_once);
+    const auto table = worker.network.Probabilities(pass);
+    if (!table.ok()) return table.status();
+    const auto values = table->values<const float>();
+    if (!values.ok()) return values.status();
+    const size_t classes = values->size() / pass.size();
+    for (size_t i = 0; i < pass.size(); ++i) {
+      results.push_back(TopClasses(values->subspan(i * classes, classes)));
+    }
+  }
+  return results;
+}
+
+// For a job with no decoders. It holds only one pass's pictures at a time.
+absl::StatusOr<Results> DecodeAndClassify(
+    const Worker& worker, const std::vector<std::filesystem::path>& paths) {
+  Results results(paths.size());
   for (size_t next = 0; next < paths.size();) {
     std::vector<tine::Tensor> inputs;
-    std::vector<size_t> places;
+    std::vector<size_t> positions;
     for (; next < paths.size() && inputs.size() < kPicturesAtOnce; ++next) {
-      const auto picture = vision::ReadPicture(paths[next]);
       absl::StatusOr<tine::Tensor> input =
-          picture.ok() ? vision::Preprocess(*picture, classifier.steps)
-                       : picture.status();
+          ReadInput(paths[next], worker.steps, /*recycled=*/false);
       if (input.ok()) {
         inputs.push_back(*std::move(input));
-        places.push_back(next);
+        positions.push_back(next);
       } else {
         results[next] = input.status();
       }
     }
-    if (inputs.empty()) continue;
-    const auto table = vision::Probabilities(classifier.net, inputs);
-    if (!table.ok()) return table.status();
-    const auto values = table->values<const float>();
-    if (!values.ok()) return values.status();
-    const size_t classes = values->size() / places.size();
-    for (size_t i = 0; i < places.size(); ++i) {
-      results[places[i]] = TopClasses(values->subspan(i * classes, classes));
+    absl::StatusOr<Results> pass = ClassifyDecoded(worker, inputs);
+    if (!pass.ok()) return pass.status();
+    for (size_t i = 0; i < positions.size(); ++i) {
+      results[positions[i]] = std::move((*pass)[i]);
     }
   }
   return results;
+}
+
+// Sets the pools from --decoders and --device. Does not start CUDA.
+absl::Status ChooseWorkers(tine::BatchOptions& options) {
+  const std::string device = absl::GetFlag(FLAGS_device);
+  const int decoders = absl::GetFlag(FLAGS_decoders);
+  if ((device != "cpu" && device != "cuda") || decoders < 0) {
+    return absl::InvalidArgumentError(
+        "--device is cpu or cuda, and --decoders is 0 or more");
+  }
+  options.preparing_pool = {.workers = decoders,
+                            .task_timeout = options.pool.task_timeout};
+  if (device == "cpu") return absl::OkStatus();
+  const absl::StatusOr<int> gpus = tine::cuda::DeviceCount();
+  if (!gpus.ok()) {
+    return {gpus.status().code(), absl::StrCat("--device=cuda needs a GPU. ",
+                                               gpus.status().message())};
+  }
+  for (int gpu = 0; gpu < *gpus; ++gpu) options.pool.gpus.push_back(gpu);
+  if (decoders == 0) options.preparing_pool.workers = tine::AvailableCpuCount();
+  return absl::OkStatus();
 }
 
 // Whether a file that ReadSafetensors has read is an index of shards. An index
@@ -162,6 +236,7 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
     return absl::InvalidArgumentError(absl::StrCat(
         "Give --crop from 1 to --resize, and --resize up to ", kLargestResize));
   }
+  if (absl::Status chosen = ChooseWorkers(options); !chosen.ok()) return chosen;
   absl::StatusOr<vision::ResNet> net = LoadModel(path, options);
   if (!net.ok()) return net.status();
   malloc_trim(0);  // Folding left megabytes of free heap.
@@ -170,8 +245,14 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
   options.settings = {{"resize", absl::StrCat(steps.resize)},
                       {"crop", absl::StrCat(steps.crop)},
                       {"interpolation", interpolation}};
-  return tine::RunBatchJob(context, options, &Classify, &Setup,
-                           Classifier{*std::move(net), steps});
+  const Classifier classifier{*std::move(net), steps};
+  if (options.preparing_pool.workers == 0) {
+    return tine::RunBatchJob(context, options, &DecodeAndClassify, &Setup,
+                             classifier);
+  }
+  return tine::RunBatchJob(context, options,
+                           tine::PrepareWith(&Decode, &SetUpDecoder, steps),
+                           &ClassifyDecoded, &Setup, classifier);
 }
 
 }  // namespace

@@ -94,9 +94,10 @@ std::vector<uint8_t> ResampleAcross(const Picture& picture, int top, int height,
 }  // namespace
 
 absl::StatusOr<tine::Tensor> Preprocess(const Picture& picture,
-                                        const Preprocessing& steps) {
+                                        const Preprocessing& steps,
+                                        bool recycled) {
   absl::StatusOr<tine::Tensor> result =
-      tine::Tensor::Empty({steps.crop, steps.crop, 3});
+      tine::Tensor::Empty({steps.crop, steps.crop, 3}, {.recycled = recycled});
   if (!result.ok()) return result;
   const int shorter = std::min(picture.width(), picture.height());
   const std::vector<Taps> rows = TapsAlong(picture.height(), shorter, steps);

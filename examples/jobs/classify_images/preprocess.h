@@ -26,8 +26,10 @@ struct Preprocessing {
 };
 
 // Gives float32[crop, crop, 3], normalized by ImageNet's mean and deviation.
+// With `recycled`, another process can be handed it without a copy.
 absl::StatusOr<tine::Tensor> Preprocess(const Picture& picture,
-                                        const Preprocessing& steps);
+                                        const Preprocessing& steps,
+                                        bool recycled = false);
 
 }  // namespace vision
 

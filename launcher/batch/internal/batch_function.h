@@ -13,10 +13,11 @@
 #include <variant>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/core/tensor/tensor.h"
+#include "tine/launcher/batch/internal/preparation.h"
+#include "tine/launcher/batch/internal/protocol.h"
 #include "tine/launcher/process/internal/call/call.h"
 
 namespace tine::internal {
@@ -37,9 +38,14 @@ struct BatchFunction {
   bool gives_tensors = false;  // Otherwise it gives JSON.
 };
 
-// In a worker: reads a batch, runs `process` on it, and stores the results.
-absl::Status ServeBatch(Invocation& invocation,
-                        absl::FunctionRef<BatchValues(BatchArguments)> process);
+// These two run in a worker. The first reads the inputs of `request` into
+// `arguments`, and gives a reply for each, which is OK if it could be read. The
+// second stores `values`, one for each reply that is OK, and fills those in.
+batch::BatchReply ReadInputs(batch::BatchRequest& request,
+                             BatchArguments& arguments);
+absl::StatusOr<batch::BatchReply> StoreResults(
+    const std::vector<batch::BatchItem>& items, batch::BatchReply replies,
+    BatchValues values);
 
 template <typename T>
 BatchValues ToBatchValues(std::vector<T> results) {
@@ -59,9 +65,10 @@ template <typename T, typename Results>
 inline constexpr bool kIsVectorOf =
     OneOf<Results, std::vector<T>, std::vector<absl::StatusOr<T>>>;
 
-// `State` is what the setup function returns, which may be void.
+// Calls a user's function of one argument, after the worker's state unless
+// `State`, which is what the setup function returns, is void.
 template <typename State, typename Function>
-BatchFunction MakeBatchFunction(Function function) {
+struct JobFunction {
   using Sig = SignatureOf<Function>;
   using Pointer = typename Sig::Pointer;
   static_assert(Sig::kKnown && std::is_convertible_v<Function, Pointer>,
@@ -70,34 +77,122 @@ BatchFunction MakeBatchFunction(Function function) {
   static_assert(Sig::kArity == (std::is_void_v<State> ? 1 : 2),
                 "A batch function takes what the setup function returns, if "
                 "anything, and then the batch");
-  using Batch = std::remove_cvref_t<
+  using Input = std::remove_cvref_t<
       std::tuple_element_t<Sig::kArity - 1, typename Sig::ParameterList>>;
+
+  static uintptr_t AddressOf(Pointer function) {
+    return reinterpret_cast<uintptr_t>(function);
+  }
+
+  static typename Sig::Returned Run(uintptr_t address, Invocation& invocation,
+                                    Input input) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto function = reinterpret_cast<Pointer>(address);
+    if constexpr (std::is_void_v<State>) {
+      return function(std::move(input));
+    } else {
+      return function(*static_cast<State*>(invocation.state().get()),
+                      std::move(input));
+    }
+  }
+};
+
+template <typename Function>
+constexpr bool GivesTensors() {
+  constexpr bool kTensors = kIsVectorOf<Tensor, ResultOf<Function>>;
+  static_assert(kTensors || kIsVectorOf<std::string, ResultOf<Function>>,
+                "A batch function returns a std::vector of tine::Tensor or of "
+                "std::string (JSON), with or without absl::StatusOr");
+  return kTensors;
+}
+
+template <typename Value>
+batch::OpenBatch<Value> ReadBatch(batch::BatchRequest request) {
+  BatchArguments arguments;
+  batch::BatchReply replies = ReadInputs(request, arguments);
+  return {std::move(request.items), std::move(replies),
+          std::get<std::vector<Value>>(std::move(arguments))};
+}
+
+template <typename Model, typename Value>
+absl::StatusOr<batch::BatchReply> RunModel(uintptr_t address,
+                                           Invocation& invocation,
+                                           batch::OpenBatch<Value> open) {
+  if (open.values.empty()) return std::move(open.replies);
+  return StoreResults(
+      open.items, std::move(open.replies),
+      ToBatchValues(Model::Run(address, invocation, std::move(open.values))));
+}
+
+template <typename State, typename Function>
+BatchFunction MakeBatchFunction(Function function) {
+  using Model = JobFunction<State, Function>;
+  using Batch = typename Model::Input;
   static_assert(
       OneOf<Batch, std::vector<Tensor>, std::vector<std::filesystem::path>>,
       "A batch is a std::vector of tine::Tensor or of std::filesystem::path");
-  constexpr bool kGivesTensors = kIsVectorOf<Tensor, ResultOf<Function>>;
-  static_assert(kGivesTensors || kIsVectorOf<std::string, ResultOf<Function>>,
-                "A batch function returns a std::vector of tine::Tensor or of "
-                "std::string (JSON), with or without absl::StatusOr");
-
   const Thunk thunk = [](uintptr_t address, Invocation& invocation) {
-    return ServeBatch(invocation, [&](BatchArguments arguments) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      const auto process = reinterpret_cast<Pointer>(address);
-      Batch& batch = std::get<Batch>(arguments);
-      if constexpr (std::is_void_v<State>) {
-        return ToBatchValues(process(std::move(batch)));
-      } else {
-        State& state = *static_cast<State*>(invocation.state().get());
-        return ToBatchValues(process(state, std::move(batch)));
-      }
-    });
+    return DecodeAndRun<SendResult, batch::BatchRequest>(
+        invocation, [&](batch::BatchRequest request) {
+          return RunModel<Model>(
+              address, invocation,
+              ReadBatch<typename Batch::value_type>(std::move(request)));
+        });
   };
-  const Pointer pointer = function;
   return {.thunk = thunk,
-          .function = reinterpret_cast<uintptr_t>(pointer),
+          .function = Model::AddressOf(function),
           .takes_tensors = std::is_same_v<Batch, std::vector<Tensor>>,
-          .gives_tensors = kGivesTensors};
+          .gives_tensors = GivesTensors<Function>()};
+}
+
+// The first stage of a job that has two. `Process` is the model's function.
+template <typename State, typename Process, typename Function>
+BatchFunction MakePreparingFunction(Function function) {
+  using Prepare = JobFunction<State, Function>;
+  using Input = typename Prepare::Input;
+  using Item = ResultOf<Function>;
+  static_assert(
+      OneOf<Input, Tensor, std::filesystem::path>,
+      "A preparing function takes one tine::Tensor or std::filesystem::path");
+  const Thunk thunk = [](uintptr_t address, Invocation& invocation) {
+    return DecodeAndRun<SendResult, batch::BatchRequest>(
+        invocation, [&](batch::BatchRequest request) {
+          batch::OpenBatch<Input> read = ReadBatch<Input>(std::move(request));
+          batch::OpenBatch<Item> prepared{std::move(read.items),
+                                          std::move(read.replies)};
+          auto input = read.values.begin();
+          for (batch::ItemReply& reply : prepared.replies) {
+            if (!reply.status.ok()) continue;
+            absl::StatusOr<Item> item =
+                Prepare::Run(address, invocation, std::move(*input++));
+            reply.status = item.status();
+            if (item.ok()) prepared.values.push_back(*std::move(item));
+          }
+          return prepared;
+        });
+  };
+  return {.thunk = thunk,
+          .function = Prepare::AddressOf(function),
+          .takes_tensors = std::is_same_v<Input, Tensor>,
+          .gives_tensors = GivesTensors<Process>()};
+}
+
+// The rest of such a job, whose preparing function gives an Item.
+template <typename State, typename Item, typename Function>
+batch::Preparation MakePreparation(const Call& setup, Function function) {
+  using Model = JobFunction<State, Function>;
+  using Prepared = batch::OpenBatch<Item>;
+  static_assert(std::is_same_v<typename Model::Input, std::vector<Item>>,
+                "The batch function takes a std::vector of what the preparing "
+                "function returns");
+  const Thunk thunk = [](uintptr_t address, Invocation& invocation) {
+    return DecodeAndRun<SendResult, Prepared>(
+        invocation, [&](Prepared prepared) {
+          return RunModel<Model>(address, invocation, std::move(prepared));
+        });
+  };
+  return {setup, thunk, Model::AddressOf(function),
+          &batch::Preparation::Forward<Prepared>};
 }
 
 }  // namespace tine::internal

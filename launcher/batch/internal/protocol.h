@@ -1,5 +1,5 @@
-// What the job's parent and its workers say to each other. ServeBatch, in
-// batch_function.h, is the worker's side.
+// What the job's parent and its workers say to each other. The thunks in
+// batch_function.h are the worker's side.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_PROTOCOL_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_PROTOCOL_H_
@@ -53,6 +53,19 @@ struct ItemReply {
 
 // A reply for each item of the request, in order.
 using BatchReply = std::vector<ItemReply>;
+
+// A batch between reading its inputs and storing their results. In a job with a
+// preparing stage, it goes from a preparing worker to a model's.
+template <typename Value>
+struct OpenBatch {
+  std::vector<BatchItem> items = {};
+  BatchReply replies = {};
+  // One for each item whose reply is still OK.
+  std::vector<Value> values = {};
+
+  static constexpr auto kTineFields =
+      std::tuple(&OpenBatch::items, &OpenBatch::replies, &OpenBatch::values);
+};
 
 }  // namespace tine::internal::batch
 

@@ -67,10 +67,12 @@ struct BatchedCall {
     const absl::StatusOr<std::vector<Element>> results =
         CallFunction(address, invocation, std::move(items));
     if (!results.ok()) return results.status();
-    if (results->size() != numbers.size())
+    if (results->size() != numbers.size()) {
       return WrongResultCount(numbers.size(), results->size());
-    for (size_t i = 0; i < numbers.size(); ++i)
+    }
+    for (size_t i = 0; i < numbers.size(); ++i) {
       Deliver(numbers[i], (*results)[i]);
+    }
     return absl::OkStatus();
   }
 

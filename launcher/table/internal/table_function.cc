@@ -21,4 +21,9 @@ absl::Status ServeRows(
       });
 }
 
+batch::Preparation MakePreparation(const Call& setup, TableFunction model) {
+  return {setup, model.thunk, model.function,
+          &batch::Preparation::Forward<BatchPtr>};
+}
+
 }  // namespace tine::internal::table

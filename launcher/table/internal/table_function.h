@@ -12,6 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "arrow/type_fwd.h"
+#include "tine/launcher/batch/internal/batch_function.h"
+#include "tine/launcher/batch/internal/preparation.h"
 #include "tine/launcher/process/internal/call/call.h"
 
 namespace tine::internal::table {
@@ -30,14 +32,7 @@ absl::Status ServeRows(
 
 template <typename State, typename Function>
 TableFunction MakeTableFunction(Function function) {
-  using Sig = SignatureOf<Function>;
-  using Pointer = typename Sig::Pointer;
-  static_assert(Sig::kKnown && std::is_convertible_v<Function, Pointer>,
-                "Pass a free function, or a lambda with no captures and no "
-                "`auto` parameters");
-  static_assert(Sig::kArity == (std::is_void_v<State> ? 1 : 2),
-                "A table function takes what the setup function returns, if "
-                "anything, and then a std::shared_ptr<arrow::RecordBatch>");
+  using Process = JobFunction<State, Function>;
   static_assert(std::is_same_v<ResultOf<Function>, BatchPtr>,
                 "A table function returns a "
                 "std::shared_ptr<arrow::RecordBatch>, with or without "
@@ -45,19 +40,14 @@ TableFunction MakeTableFunction(Function function) {
 
   const Thunk thunk = [](uintptr_t address, Invocation& invocation) {
     return ServeRows(invocation, [&](BatchPtr rows) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      const auto process = reinterpret_cast<Pointer>(address);
-      if constexpr (std::is_void_v<State>) {
-        return process(std::move(rows));
-      } else {
-        State& state = *static_cast<State*>(invocation.state().get());
-        return process(state, std::move(rows));
-      }
+      return Process::Run(address, invocation, std::move(rows));
     });
   };
-  const Pointer pointer = function;
-  return {.thunk = thunk, .function = reinterpret_cast<uintptr_t>(pointer)};
+  return {.thunk = thunk, .function = Process::AddressOf(function)};
 }
+
+// `setup` is that of the preparing workers, and `model` takes what they return.
+batch::Preparation MakePreparation(const Call& setup, TableFunction model);
 
 }  // namespace tine::internal::table
 

@@ -47,8 +47,9 @@ absl::StatusOr<std::vector<absl::StatusOr<int>>> Model(
   ++board[kCalls];
   std::vector<absl::StatusOr<int>> results;
   for (const int item : items) {
-    if (item == kCrash || (item == kCrashOnce && ++board[kCrashes] == 1))
+    if (item == kCrash || (item == kCrashOnce && ++board[kCrashes] == 1)) {
       raise(SIGKILL);
+    }
     if (item == kThrow) throw std::runtime_error("thrown");
     if (item == kFailAll) return absl::NotFoundError("the whole call");
     if (item == kHang || item == kHold) ++board[kStarted];
@@ -87,8 +88,9 @@ struct Server {
 std::vector<int> Sizes(const std::vector<Future<int>>& futures) {
   std::vector<int> sizes;
   sizes.reserve(futures.size());
-  for (const Future<int>& future : futures)
+  for (const Future<int>& future : futures) {
     sizes.push_back(future.Get(kPatience).value_or(0));
+  }
   return sizes;
 }
 
@@ -221,8 +223,9 @@ TEST_P(BatchedTest, StoppingOrFailingEndsEveryItem) {
   const auto futures = server.SubmitAll({kHang, 0, 0});
   server.board.Await(kStarted);
   EXPECT_OK(server.pool.Stop(absl::ZeroDuration()));
-  for (const Future<int>& future : futures)
+  for (const Future<int>& future : futures) {
     EXPECT_TRUE(Fails(future.Get(kPatience), Code::kCancelled));
+  }
 
   auto broken =
       LaunchPool(context(), {.workers = 1}, []() -> absl::StatusOr<Board> {
@@ -271,8 +274,9 @@ TEST_P(BatchedTest, AnItemThatCannotBeDecodedFailsAlone) {
 std::vector<float> AddOneInPlace(std::vector<Tensor> items) {
   std::vector<float> results;
   results.reserve(items.size());
-  for (Tensor& item : items)
+  for (Tensor& item : items) {
     results.push_back(++item.values<float>().value().back());
+  }
   if (std::ranges::min(results) < 0) raise(SIGKILL);
   return results;
 }
@@ -332,8 +336,10 @@ TEST_P(BatchedTest, ThreadsShareTwoFunctionsAndPlainTasks) {
 TEST_P(BatchedTest, AMapsLastBatchDoesNotWait) {
   const Server server(context(), {.max_batch = 4, .max_wait = kForEver});
   std::vector<int> sizes;
-  for (const absl::StatusOr<int>& size : server.model.Map(std::vector<int>(6)))
+  for (const absl::StatusOr<int>& size :
+       server.model.Map(std::vector<int>(6))) {
     sizes.push_back(size.value());
+  }
   EXPECT_THAT(sizes, ElementsAre(4, 4, 4, 4, 2, 2));
   // Nor does one that the map's bound keeps from growing.
   EXPECT_EQ(server.model.Map({.max_in_flight = 3}, std::vector<int>(3))

@@ -204,8 +204,9 @@ TEST_P(StagesTest, ARecycledTensorReachesTheNextStageWithNoCopy) {
     return results;
   });
   int in_place = 0;
-  for (const absl::StatusOr<bool>& same : batched.Map(decoded()))
+  for (const absl::StatusOr<bool>& same : batched.Map(decoded())) {
     in_place += same.value() ? 1 : 0;
+  }
   EXPECT_EQ(in_place, 100);
   EXPECT_EQ(model.MapAll(&IsWhereItWasMade, decoded()).value(),
             std::vector(100, true));
@@ -268,8 +269,9 @@ TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
     pids.push_back(model.worker_pids()[0]);
     pids.push_back(getpid());
     int64_t bytes = 0;
-    for (const pid_t pid : pids)
+    for (const pid_t pid : pids) {
       bytes += pid == 0 ? 0 : test::MemoryOf(pid, "Pss");
+    }
     return std::pair(bytes, test::DescriptorCount());
   };
   std::mt19937 random(1618);

@@ -1,10 +1,10 @@
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <string_view>
 #include <utility>
 #include <variant>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/atomic_file.h"
@@ -78,45 +78,40 @@ absl::Status Store(const BatchItem& item, absl::StatusOr<BatchValue> value,
   return absl::OkStatus();
 }
 
-absl::StatusOr<BatchReply> Serve(
-    const BatchRequest& request,
-    absl::FunctionRef<BatchValues(BatchArguments)> process) {
-  BatchReply replies(request.items.size());
-  BatchArguments arguments;
-  std::vector<size_t> readable;
-  for (size_t i = 0; i < replies.size(); ++i) {
-    replies[i].status =
-        Read(request.items[i], request.takes_tensors, replies[i], arguments);
-    if (replies[i].status.ok()) readable.push_back(i);
-  }
-  if (readable.empty()) return replies;
-
-  TINE_ASSIGN_OR_RETURN(auto values, process(std::move(arguments)));
-  if (values.size() != readable.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("The batch function gave ", values.size(), " results for ",
-                     readable.size(), " inputs. It must give one for each"));
-  }
-  for (size_t i = 0; i < values.size(); ++i) {
-    ItemReply& reply = replies[readable[i]];
-    reply.status =
-        Store(request.items[readable[i]], std::move(values[i]), reply);
-  }
-  return replies;
-}
-
 }  // namespace
 }  // namespace tine::internal::batch
 
 namespace tine::internal {
 
-absl::Status ServeBatch(
-    Invocation& invocation,
-    absl::FunctionRef<BatchValues(BatchArguments)> process) {
-  return DecodeAndRun<SendResult, batch::BatchRequest>(
-      invocation, [&](const batch::BatchRequest& request) {
-        return batch::Serve(request, process);
-      });
+batch::BatchReply ReadInputs(batch::BatchRequest& request,
+                             BatchArguments& arguments) {
+  batch::BatchReply replies(request.items.size());
+  for (size_t i = 0; i < replies.size(); ++i) {
+    replies[i].status = batch::Read(request.items[i], request.takes_tensors,
+                                    replies[i], arguments);
+    // The item may go on to another worker, which needs only its output's name.
+    request.items[i].tensor.reset();
+  }
+  return replies;
+}
+
+absl::StatusOr<batch::BatchReply> StoreResults(
+    const std::vector<batch::BatchItem>& items, batch::BatchReply replies,
+    BatchValues values) {
+  TINE_RETURN_IF_ERROR(values.status());
+  const auto wanted = std::ranges::count_if(
+      replies, [](const batch::ItemReply& reply) { return reply.status.ok(); });
+  if (std::ssize(*values) != wanted) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The batch function gave ", values->size(), " results for ", wanted,
+        " inputs. It must give one for each"));
+  }
+  auto value = values->begin();
+  for (size_t i = 0; i < replies.size(); ++i) {
+    if (!replies[i].status.ok()) continue;
+    replies[i].status = batch::Store(items[i], std::move(*value++), replies[i]);
+  }
+  return replies;
 }
 
 }  // namespace tine::internal

@@ -69,6 +69,11 @@ absl::Status CheckOptions(const BatchOptions& options) {
     return refuse("`workers` is ", options.pool.workers, ". Give 1 to ",
                   kMaxWorkers, ", or 0 for one on each CPU");
   }
+  if (const int workers = options.preparing_pool.workers;
+      workers < 0 || workers > kMaxWorkers) {
+    return refuse("`preparing_pool.workers` is ", workers, ". Give 1 to ",
+                  kMaxWorkers, ", or 0 for one on each CPU");
+  }
   if (options.shard && (options.shard->index < 0 ||
                         options.shard->index >= options.shard->count)) {
     return refuse("`shard` is ", options.shard->index, "/",

@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <map>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "tine/core/os/cpus.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/run/stage.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
 #include "tine/launcher/pool/pool.h"
 #include "tine/launcher/process/failure.h"
@@ -27,13 +29,6 @@ constexpr absl::Duration kStopGrace = absl::Seconds(1);
 // A scheduler signals a job's processes one by one, so a worker may die this
 // long before the parent gets its own signal.
 constexpr absl::Duration kSignalSpread = absl::Milliseconds(500);
-
-// A pool that takes a call whose types are already erased.
-class UntypedPool : public PoolHandle {
- public:
-  explicit UntypedPool(PoolHandle handle) : PoolHandle(std::move(handle)) {}
-  using PoolHandle::SubmitCall;
-};
 
 // Whether a wait on the pool ran out of time. The code alone would not tell,
 // since a setup function may return kDeadlineExceeded too.
@@ -59,61 +54,86 @@ absl::Status UnlessStopping(const absl::Status& error) {
 
 class Dispatcher {
  public:
-  Dispatcher(PoolHandle pool, int64_t batch_size, UntypedWork& work,
-             JobMonitor& monitor)
-      : pool_(std::move(pool)),
+  // `stages` is the model's pool, after the preparing one if there is a
+  // `preparation`.
+  Dispatcher(std::vector<Stage> stages, const Preparation* preparation,
+             int64_t batch_size, UntypedWork& work, JobMonitor& monitor)
+      : stages_(std::move(stages)),
+        preparation_(preparation),
         work_(work),
         monitor_(monitor),
-        splitter_(batch_size, pool_.size()),
+        splitter_(batch_size, Workers()),
         // One batch runs in each worker, and one is ready to follow it.
-        max_running_(2 * static_cast<size_t>(pool_.size())) {}
+        max_calls_(2 * static_cast<size_t>(Workers())) {}
 
   absl::Status Run(ItemRange first) {
     absl::Status outcome = RunAll(first);
     outcome.Update(work_.Flush());
-    if (outcome.ok()) ClosePool();
-    pool_.Stop(kStopGrace).IgnoreError();
+    for (Stage& stage : stages_) {
+      if (outcome.ok()) Close(stage);
+      stage.RequestStop(kStopGrace).IgnoreError();
+    }
+    for (Stage& stage : stages_) stage.Stop(kStopGrace).IgnoreError();
     return outcome;
   }
 
  private:
-  struct Running {
-    Batch batch;
-    FutureHandle call;
-  };
+  int Workers() const {
+    int workers = 0;
+    for (const Stage& stage : stages_) workers += stage.size();
+    return workers;
+  }
+
+  size_t Calls() const {
+    size_t calls = 0;
+    for (const Stage& stage : stages_) calls += stage.calls();
+    return calls;
+  }
 
   absl::Status RunAll(ItemRange first) {
-    TINE_RETURN_IF_ERROR(WaitForSetup());
-    TINE_ASSIGN_OR_RETURN(const int finished, pool_.PollableFd());
+    std::vector<pollfd> finished;
+    for (const Stage& stage : stages_) {
+      TINE_RETURN_IF_ERROR(WaitForSetup(stage));
+      TINE_ASSIGN_OR_RETURN(const int descriptor, stage.PollableFd());
+      finished.push_back({.fd = descriptor, .events = POLLIN, .revents = 0});
+    }
+    const auto start = std::chrono::steady_clock::now();
     TINE_RETURN_IF_ERROR(Submit({.items = first}));
     while (true) {
       TINE_RETURN_IF_ERROR(SubmitMore());
-      if (running_.empty()) return absl::OkStatus();
+      if (Calls() == 0) break;
       TINE_RETURN_IF_ERROR(WaitUntilReadable(finished));
       TINE_RETURN_IF_ERROR(CollectFinished());
       TINE_RETURN_IF_ERROR(work_.Flush());
       TINE_RETURN_IF_ERROR(monitor_.Poll());
     }
+    if (preparation_ != nullptr) {
+      const auto elapsed = std::chrono::steady_clock::now() - start;
+      monitor_.SetBusyShares(
+          {.preparing = stages_.front().busy_time() / elapsed,
+           .model = stages_.back().busy_time() / elapsed});
+    }
+    return absl::OkStatus();
   }
 
-  absl::Status WaitForSetup() {
+  absl::Status WaitForSetup(const Stage& stage) {
     while (true) {
       TINE_RETURN_IF_ERROR(monitor_.Poll());
       const absl::Status ready =
-          pool_.WaitUntilReady(JobMonitor::kProgressInterval);
+          stage.WaitUntilReady(JobMonitor::kProgressInterval);
       if (ready.ok()) return ready;
       if (!WaitTimedOut(ready)) return UnlessStopping(ready);
     }
   }
 
   absl::Status SubmitMore() {
-    while (running_.size() < max_running_) {
+    while (Calls() < max_calls_) {
       std::optional<Batch> batch = splitter_.TakeRetry();
       if (!batch) {
         // Failures can come back sooner than results do, so the batches that
         // are running must end before the first items count as all failed.
         const absl::Status failing = monitor_.CheckInitialFailures();
-        if (!failing.ok()) return running_.empty() ? failing : absl::OkStatus();
+        if (!failing.ok()) return Calls() == 0 ? failing : absl::OkStatus();
         TINE_ASSIGN_OR_RETURN(const ItemRange items,
                               work_.Next(splitter_.batch_size()));
         if (items.empty()) break;
@@ -127,35 +147,47 @@ class Dispatcher {
   absl::Status Submit(Batch batch) {
     std::optional<FutureHandle> call;
     TINE_RETURN_IF_ERROR(work_.BuildCall(batch.items, [&](const Call& built) {
-      call = pool_.SubmitCall({}, built);
+      call = stages_.front().SubmitCall({}, built);
     }));
-    if (!call) return absl::InternalError("BuildCall submitted no call");
-    const TaskId id = call->id();
+    return Track(stages_.front(), std::move(batch), std::move(call));
+  }
+
+  // Notes a call that was submitted, or gives the error if it was refused.
+  static absl::Status Track(Stage& stage, Batch batch,
+                            std::optional<FutureHandle> call) {
+    if (!call) return absl::InternalError("A job submitted no call");
     // No item is to blame for a pool that takes no tasks.
-    if (id == 0) {
-      return work_.Deliver(batch.items, *std::move(call), &UnlessStopping);
+    if (call->id() == 0) {
+      return UnlessStopping(
+          Factory::Make<Future<void>>(*std::move(call)).Get());
     }
-    running_.emplace(id, Running{std::move(batch), *std::move(call)});
+    stage.Add({std::move(batch), *std::move(call)});
     return absl::OkStatus();
   }
 
-  static absl::Status WaitUntilReadable(int descriptor) {
-    pollfd watch = {.fd = descriptor, .events = POLLIN, .revents = 0};
+  static absl::Status WaitUntilReadable(std::vector<pollfd>& watched) {
     const auto timeout =
         absl::ToInt64Milliseconds(JobMonitor::kProgressInterval);
-    if (poll(&watch, 1, static_cast<int>(timeout)) >= 0 || errno == EINTR) {
+    if (poll(watched.data(), watched.size(), static_cast<int>(timeout)) >= 0 ||
+        errno == EINTR) {
       return absl::OkStatus();
     }
     return ErrnoError(errno, "wait for the workers");
   }
 
   absl::Status CollectFinished() {
-    // Read first, so that the calls which these crashes ended are taken below.
-    const auto crashes = static_cast<int64_t>(pool_.counters().workers_crashed);
+    int64_t crashes = 0;
     // After one error the other results are still worth keeping.
     absl::Status outcome;
-    for (const TaskId id : pool_.TakeFinished()) {
-      outcome.Update(Collect(std::move(running_.extract(id).mapped())));
+    for (Stage& stage : stages_) {
+      // Read first, so that the calls which these crashes ended are taken
+      // below.
+      crashes += static_cast<int64_t>(stage.counters().workers_crashed);
+      for (Stage::Running& ended : stage.TakeEnded()) {
+        outcome.Update(&stage == &stages_.back()
+                           ? Collect(std::move(ended))
+                           : PassToModel(std::move(ended)));
+      }
     }
     TINE_RETURN_IF_ERROR(outcome);
     TINE_RETURN_IF_ERROR(CheckStopSignal());
@@ -163,7 +195,17 @@ class Dispatcher {
     return absl::OkStatus();
   }
 
-  absl::Status Collect(Running ended) {
+  absl::Status PassToModel(Stage::Running prepared) {
+    std::optional<FutureHandle> call;
+    const absl::Status status = preparation_->forward(
+        *preparation_, std::move(prepared.call), [&](const Call& built) {
+          call = stages_.back().SubmitCall({}, built);
+        });
+    if (!status.ok()) return OnError(prepared.batch, status);
+    return Track(stages_.back(), std::move(prepared.batch), std::move(call));
+  }
+
+  absl::Status Collect(Stage::Running ended) {
     bool failed = false;
     TINE_RETURN_IF_ERROR(work_.Deliver(ended.batch.items, std::move(ended.call),
                                        [&](const absl::Status& error) {
@@ -185,28 +227,30 @@ class Dispatcher {
                              ? AwaitStopSignal(kSignalSpread)
                              : CheckStopSignal());
     // A pool that cannot replace its workers fails every task.
-    const absl::Status health = pool_.WaitUntilReady(absl::ZeroDuration());
-    if (!health.ok() && !WaitTimedOut(health)) return UnlessStopping(health);
+    for (const Stage& stage : stages_) {
+      const absl::Status health = stage.WaitUntilReady(absl::ZeroDuration());
+      if (!health.ok() && !WaitTimedOut(health)) return UnlessStopping(health);
+    }
     if (failure) monitor_.AddLostCall(error, batch.items.size());
     if (splitter_.SplitFailed(batch)) return absl::OkStatus();
     return work_.OnFailure(batch.items.begin, error);
   }
 
   // Every item has ended, so nothing that a worker does now can fail the job.
-  void ClosePool() {
+  void Close(Stage& stage) {
     constexpr absl::Duration kStep = JobMonitor::kProgressInterval;
     for (absl::Duration waited; waited < kCloseLimit; waited += kStep) {
-      if (StopSignal() != 0 || !WaitTimedOut(pool_.Close(kStep))) return;
+      if (StopSignal() != 0 || !WaitTimedOut(stage.Close(kStep))) return;
     }
     monitor_.Log("A worker did not exit after its last batch, and is stopped");
   }
 
-  UntypedPool pool_;
+  std::vector<Stage> stages_;
+  const Preparation* preparation_;
   UntypedWork& work_;
   JobMonitor& monitor_;
   BatchSplitter splitter_;
-  size_t max_running_;
-  std::map<TaskId, Running> running_;
+  size_t max_calls_;
 };
 
 int64_t WantedWorkers(const PoolOptions& options) {
@@ -218,12 +262,22 @@ int64_t WantedWorkers(const PoolOptions& options) {
 
 absl::Status RunBatches(const Context& context, const BatchOptions& options,
                         const Call& setup, UntypedWork& work,
-                        JobMonitor& monitor) {
-  int64_t workers = WantedWorkers(options.pool);
+                        JobMonitor& monitor, const Preparation* preparation) {
+  std::vector<std::pair<PoolOptions, const Call*>> pools;
+  if (preparation != nullptr) {
+    pools.emplace_back(options.preparing_pool, &preparation->setup);
+  }
+  pools.emplace_back(options.pool, &setup);
   int64_t batch_size = options.batch_size;
-  if (const int64_t count = work.ItemCount().value_or(0); count > 0) {
-    workers = std::min(workers, count);
-    batch_size = std::min(batch_size, (count + workers - 1) / workers);
+  for (auto& [pool, ignored] : pools) {
+    int64_t workers = WantedWorkers(pool);
+    if (const int64_t count = work.ItemCount().value_or(0); count > 0) {
+      workers = std::min(workers, count);
+      batch_size = std::min(batch_size, (count + workers - 1) / workers);
+    }
+    pool.workers = static_cast<int>(workers);
+    // The dispatcher bounds the queue itself, and must never block in Submit.
+    pool.max_queued = 0;
   }
   TINE_ASSIGN_OR_RETURN(const ItemRange first, work.Next(batch_size));
   TINE_RETURN_IF_ERROR(work.Flush());
@@ -231,13 +285,14 @@ absl::Status RunBatches(const Context& context, const BatchOptions& options,
   TINE_RETURN_IF_ERROR(monitor.Poll());
   if (first.empty()) return absl::OkStatus();
 
-  PoolOptions pool_options = options.pool;
-  pool_options.workers = static_cast<int>(workers);
-  // The dispatcher bounds the queue itself, and must never block in Submit.
-  pool_options.max_queued = 0;
-  TINE_ASSIGN_OR_RETURN(PoolHandle pool,
-                        StartPool(context, std::move(pool_options), &setup));
-  return Dispatcher(std::move(pool), batch_size, work, monitor).Run(first);
+  std::vector<Stage> stages;
+  for (const auto& [pool, pool_setup] : pools) {
+    TINE_ASSIGN_OR_RETURN(PoolHandle handle,
+                          StartPool(context, pool, pool_setup));
+    stages.emplace_back(std::move(handle));
+  }
+  return Dispatcher(std::move(stages), preparation, batch_size, work, monitor)
+      .Run(first);
 }
 
 }  // namespace tine::internal::batch

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tine/launcher/batch/internal/preparation.h"
 #include "tine/launcher/batch/internal/run/job_monitor.h"
 #include "tine/launcher/batch/options.h"
 #include "tine/launcher/internal/handle/factory.h"
@@ -86,9 +87,13 @@ class Work : public UntypedWork {
 // ended, or `monitor` stops the job, and the workers have exited. Launches
 // nothing if the first range is empty. Two batches for each worker are under
 // way at a time. Uses `batch_size` and `pool` of the options.
+//
+// With a `preparation`, each batch first goes through a second pool, made from
+// `preparing_pool`. A batch that fails in either starts again, in halves.
 absl::Status RunBatches(const Context& context, const BatchOptions& options,
                         const Call& setup, UntypedWork& work,
-                        JobMonitor& monitor);
+                        JobMonitor& monitor,
+                        const Preparation* preparation = nullptr);
 
 }  // namespace tine::internal::batch
 

@@ -74,6 +74,7 @@ class JobMonitor {
   // Counts and logs the crashes that ended no call, given the pool's total.
   void SetCrashedWorkers(int64_t total);
   void SetReducedBatchSize(int64_t size);
+  void SetBusyShares(BusyShares busy) { report_.busy = busy; }
   // An error if `max_initial_failures` items have failed and none has a result.
   absl::Status CheckInitialFailures();
 

@@ -59,6 +59,14 @@ std::string Summary(const BatchReport& report) {
   return text;
 }
 
+std::string DescribeBottleneck(BusyShares busy) {
+  const char* cause = busy.preparing > busy.model ? "preparing" : "the model";
+  return absl::StrFormat(
+      "The bottleneck was %s: the preparing workers were busy %.0f%% of the "
+      "time, and the model's %.0f%%",
+      cause, 100 * busy.preparing, 100 * busy.model);
+}
+
 std::string DescribeSkippedFiles(
     const std::map<std::string, int64_t>& by_extension) {
   using Count = std::pair<std::string, int64_t>;

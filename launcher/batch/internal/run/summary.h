@@ -20,6 +20,9 @@ std::string ShardPrefix(Shard shard);
 // Such as "7 succeeded, 1 failed, 0 already done, in 0.10 s (70.0 inputs/s)".
 std::string Summary(const BatchReport& report);
 
+// The line that says which stage of a job held up the other.
+std::string DescribeBottleneck(BusyShares busy);
+
 // Such as "3 files that are not inputs: 2 .txt, 1 with no extension".
 std::string DescribeSkippedFiles(
     const std::map<std::string, int64_t>& by_extension);

@@ -50,13 +50,15 @@ absl::Status BatchItems::SendResults(ParentLink& parent,
     }
     // Nothing can join a packet that has descriptors, and many would run out.
     if (!packets.back().descriptors.empty()) {
-      for (const Packet& packet : std::exchange(packets, {}))
+      for (const Packet& packet : std::exchange(packets, {})) {
         TINE_RETURN_IF_ERROR(parent.Send(packet));
+      }
     }
   }
   TINE_RETURN_IF_ERROR(AddFrame(packets, FrameType::kTaskResult, sequence, {}));
-  for (const Packet& packet : packets)
+  for (const Packet& packet : packets) {
     TINE_RETURN_IF_ERROR(parent.Send(packet));
+  }
   return absl::OkStatus();
 }
 

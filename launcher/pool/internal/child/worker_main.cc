@@ -61,8 +61,9 @@ class TaskLoop {
     if (parent_.fd() < 0) ExitChild(0);
     const absl::Status gpu = FinishGpuWork();
     FlushStandardStreams();
-    if (!gpu.ok())
+    if (!gpu.ok()) {
       ExitAfterGpuError(sequence, result.ok() ? gpu : result.status());
+    }
 
     // Large results must not pile up, so their tasks count as slow.
     const bool large = result.ok() && !IsTiny(*result);

@@ -36,8 +36,10 @@ Batcher* PoolCore::DueBatcher() const {
   for (const std::shared_ptr<Batcher>& batcher : batchers_) {
     // A closing pool waits for no more items.
     const bool due = phase_ != Phase::kOpen || batcher->due() <= Clock::now();
-    if (due && (oldest == nullptr || batcher->first_id() < oldest->first_id()))
+    if (due &&
+        (oldest == nullptr || batcher->first_id() < oldest->first_id())) {
       oldest = batcher.get();
+    }
   }
   return oldest;
 }
@@ -48,8 +50,9 @@ void PoolCore::QueueDueBatch() {
   const Task* first = queue_.Peek(std::nullopt);
   if (batcher == nullptr ||
       (first != nullptr &&
-       (first->is_batch() || first->id < batcher->first_id())))
+       (first->is_batch() || first->id < batcher->first_id()))) {
     return;
+  }
   queue_.PushFront(
       batcher->MakeBatch(batcher->Take(batcher->options().max_batch)));
   UpdateBatchers();
@@ -66,8 +69,9 @@ void PoolCore::UpdateBatchers() {
     const Deadline due = batcher->due();
     if (!idle_.empty() || due > Clock::now()) next = std::min(next, due);
   }
-  if (next != batch_timer_.when())
+  if (next != batch_timer_.when()) {
     batch_timer_.Set(next, [this] { Dispatch(); });
+  }
 }
 
 void PoolCore::CancelItem(const TaskPtr& item, const absl::Status& cause) {
@@ -84,8 +88,9 @@ void PoolCore::CancelItem(const TaskPtr& item, const absl::Status& cause) {
 
 void PoolCore::FailWaitingItems(const absl::Status& cause) {
   for (const std::shared_ptr<Batcher>& batcher : batchers_) {
-    for (const TaskPtr& item : batcher->Take(batcher->size()))
+    for (const TaskPtr& item : batcher->Take(batcher->size())) {
       OnResult(item, cause);
+    }
   }
   UpdateBatchers();
 }
@@ -94,8 +99,9 @@ void PoolCore::OnItemResult(const TaskPtr& batch, size_t position,
                             absl::StatusOr<Message> result) {
   Reactor::AssertHeld();
   if (position >= batch->items.size()) return;
-  if (!batch->items[position]->done())
+  if (!batch->items[position]->done()) {
     OnResult(batch->items[position], std::move(result));
+  }
   // The batch ends with its last item, so that a crash of the worker from here
   // on has nothing to run again.
   if (AllItemsDone(*batch)) OnBatchResult(*batch, absl::OkStatus());

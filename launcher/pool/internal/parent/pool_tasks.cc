@@ -217,8 +217,9 @@ PoolCounters PoolCore::counters() const {
   Reactor::AssertHeld();
   PoolCounters counters = totals_;
   counters.queued = queue_.CountWithItems();
-  for (const std::shared_ptr<Batcher>& batcher : batchers_)
+  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
     counters.queued += batcher->size();
+  }
   counters.running = unfinished_ - counters.queued;
   for (const Slot& slot : slots_) {
     if (slot.worker && slot.worker->ready() && !slot.worker->exiting()) {

@@ -44,8 +44,9 @@ absl::Status PoolCore::Resize(int size) {
   }
   while (std::cmp_less(slots_.size(), size)) slots_.emplace_back();
   absl::Status status;
-  for (int index = before; index < size; ++index)
+  for (int index = before; index < size; ++index) {
     status.Update(StartWorker(index));
+  }
   FailIfNoWorkerIsLeft();
   EndIfClosed();
   return status;

@@ -28,8 +28,9 @@ constexpr int kMostDeathsBeforeStart = 20;
 // Adds the frames of a task, or none of them.
 absl::Status AddTask(std::vector<Packet>& packets, Task& task,
                      uint64_t sequence) {
-  if (!task.is_batch())
+  if (!task.is_batch()) {
     return AddFrame(packets, FrameType::kTask, sequence, task.call);
+  }
   // Items may have been cancelled since the batch was made.
   task.DropEndedItems();
   std::vector<Packet> own;

@@ -97,8 +97,9 @@ absl::StatusOr<TableInput> ListTableInput(const BatchOptions& options,
   }
   BatchOptions listing{.inputs = path, .extensions = {}};
   for (const Format& format : kFormats) {
-    if (!format.only_if_named)
+    if (!format.only_if_named) {
       listing.extensions.emplace_back(format.extension);
+    }
   }
   TINE_ASSIGN_OR_RETURN(const batch::Inputs found,
                         batch::ListInputs(listing, output));

@@ -13,6 +13,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
+#include "tine/launcher/batch/batch.h"
 #include "tine/serialization/adapters/torch.h"
 #include "tine/tests/support/support.h"
 #include "tine/tine.h"
@@ -266,6 +267,25 @@ TEST(ProgramRefusalTest, ClassifyImagesDoesNotResumeAfterAShardHasChanged) {
 
   ASSERT_OK(WriteSafetensors(job.folder / "head", shards["head"]));
   EXPECT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
+
+  // A record that knows the model by its index alone still resumes.
+  fs::remove_all(job.folder / ".out.tine-batch");
+  fs::remove(job.folder / "out");
+  ASSERT_OK(RunBatchJob(
+      {},
+      {.inputs = job.folder / "in",
+       .extensions = {},
+       .output = job.folder / "out",
+       .model_files = {job.model},
+       .settings = {{"resize", "235"},
+                    {"crop", "224"},
+                    {"interpolation", "bicubic"}}},
+      [](const std::vector<fs::path>& paths) {
+        return std::vector<std::string>(paths.size(), "[]");
+      },
+      [] {}));
+  EXPECT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
+  EXPECT_THAT(job.printed, HasSubstr("1 already done"));
 }
 
 void SaveScript(const fs::path& path, const std::string& source) {

@@ -19,6 +19,7 @@
 #include "absl/flags/flag.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
@@ -217,6 +218,19 @@ absl::StatusOr<vision::ResNet> LoadModel(const std::filesystem::path& path,
   return vision::MakeResNet(std::move(file->tensors));
 }
 
+absl::StatusOr<tine::BatchReport> RunJob(const tine::Context& context,
+                                         const tine::BatchOptions& options,
+                                         const Classifier& classifier) {
+  if (options.preparing_pool.workers == 0) {
+    return tine::RunBatchJob(context, options, &DecodeAndClassify, &Setup,
+                             classifier);
+  }
+  return tine::RunBatchJob(
+      context, options,
+      tine::PrepareWith(&Decode, &SetUpDecoder, classifier.steps),
+      &ClassifyDecoded, &Setup, classifier);
+}
+
 absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
   tine::BatchOptions options = tine::BatchOptionsFromFlags();
   const std::filesystem::path path = tine::UserPath(absl::GetFlag(FLAGS_model));
@@ -246,13 +260,17 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
                       {"crop", absl::StrCat(steps.crop)},
                       {"interpolation", interpolation}};
   const Classifier classifier{*std::move(net), steps};
-  if (options.preparing_pool.workers == 0) {
-    return tine::RunBatchJob(context, options, &DecodeAndClassify, &Setup,
-                             classifier);
+  absl::StatusOr<tine::BatchReport> report =
+      RunJob(context, options, classifier);
+  // A record may know a sharded model by its index alone, as those of the first
+  // release do. Such a job resumes, though it cannot notice a changed shard.
+  if (options.model_files.empty() &&
+      absl::StrContains(report.status().message(), "the model differs")) {
+    options.model_tensors.clear();
+    options.model_files = {path};
+    return RunJob(context, options, classifier);
   }
-  return tine::RunBatchJob(context, options,
-                           tine::PrepareWith(&Decode, &SetUpDecoder, steps),
-                           &ClassifyDecoded, &Setup, classifier);
+  return report;
 }
 
 }  // namespace

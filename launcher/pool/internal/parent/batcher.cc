@@ -1,5 +1,6 @@
 #include "tine/launcher/pool/internal/parent/batcher.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -12,6 +13,10 @@ namespace {
 
 // Not the clock's zero, which would disarm a timer.
 constexpr Deadline kLongAgo(Clock::duration(1));
+
+// A timer's thread takes up to about this long to wake. An item is due that
+// much early, so that its whole wait stays within `max_wait`.
+constexpr absl::Duration kWakeUpTime = absl::Microseconds(200);
 
 }  // namespace
 
@@ -30,9 +35,10 @@ Batcher::Batcher(const Call& call, BatchingOptions options,
 void Batcher::Add(TaskPtr item) {
   Reactor::AssertHeld();
   const TaskId id = item->id;
-  waiting_.emplace_hint(
-      waiting_.end(), id,
-      Waiting{std::move(item), DeadlineAfter(options_.max_wait)});
+  const absl::Duration wait =
+      std::max(options_.max_wait - kWakeUpTime, options_.max_wait / 2);
+  waiting_.emplace_hint(waiting_.end(), id,
+                        Waiting{std::move(item), DeadlineAfter(wait)});
 }
 
 std::vector<TaskPtr> Batcher::Take(size_t count) {

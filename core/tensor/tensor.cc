@@ -99,7 +99,8 @@ absl::StatusOr<Allocation> Allocate(size_t bytes, const TensorOptions& options,
   }
   if (options.shared) return internal::AllocateShared(bytes);
   // Below this size, copying into the message is cheaper than a lease.
-  if (options.recycled && bytes > internal::kLargestSlabPiece) {
+  if (options.recycled && bytes > internal::kLargestSlabPiece &&
+      !internal::LeasesAreExhausted()) {
     TINE_ASSIGN_OR_RETURN(
         StoragePtr buffer,
         internal::AcquireBuffer(bytes, internal::OnFork::kKeep));

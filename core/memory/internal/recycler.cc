@@ -192,6 +192,12 @@ bool LeasesAreScarce() {
   return held >= 2 && held >= DescriptorBudget() / 2;
 }
 
+bool LeasesAreExhausted() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return PerProcess<Recycler>().leases_held >= limit.rlim_cur / 4;
+}
+
 void TrimBuffers(size_t bytes) { PerProcess<Recycler>().Trim(bytes); }
 
 }  // namespace tine::internal

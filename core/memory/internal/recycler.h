@@ -23,6 +23,10 @@ absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork);
 // is sent.
 bool LeasesAreScarce();
 
+// Whether leases take as much as half of this process's descriptors. Even a
+// tensor that asks to be recycled should then be on the heap.
+bool LeasesAreExhausted();
+
 // Drops kept buffers, least recently used first, until at most `bytes` remain.
 void TrimBuffers(size_t bytes);
 

@@ -259,6 +259,8 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
   options.settings = {{"resize", absl::StrCat(steps.resize)},
                       {"crop", absl::StrCat(steps.crop)},
                       {"interpolation", interpolation}};
+  // A GPU rounds differently, so its results are not mixed with a CPU's.
+  if (!options.pool.gpus.empty()) options.settings["device"] = "cuda";
   const Classifier classifier{*std::move(net), steps};
   absl::StatusOr<tine::BatchReport> report =
       RunJob(context, options, classifier);

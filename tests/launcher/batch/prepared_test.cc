@@ -1,5 +1,6 @@
 // A job with a preparing stage.
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -104,6 +105,32 @@ TEST_P(PreparedTest, APreparingSetupThatFailsStopsTheJob) {
       Fails(RunBatchJob(job.context, job.options,
                         PrepareWith(&Prepare, no_table), &Model, &Delay, 0),
             kNotFound, "no table"));
+}
+
+TEST_P(PreparedTest, ABatchOfRecycledTensorsMayOutnumberTheDescriptors) {
+  Job job(200, context({.limits = {{RLIMIT_NOFILE, 256}}}));
+  job.options.settings["factor"] = "10";
+  job.options.batch_size = 200;
+  job.options.pool.workers = job.options.preparing_pool.workers = 1;
+  const auto enlarge = [](const Tensor& input) {
+    absl::StatusOr<Tensor> large =
+        Tensor::Zeros({20'000}, {.dtype = DType::kInt32, .recycled = true});
+    if (!large.ok()) return large;
+    large->values<int>().value()[0] = input.ToVector<int>().value()[0];
+    return large;
+  };
+  const auto model = [](const std::vector<Tensor>& items) {
+    std::vector<Tensor> results;
+    results.reserve(items.size());
+    for (const Tensor& item : items) {
+      results.push_back(Number(item.values<const int>().value()[0] * 10));
+    }
+    return results;
+  };
+  EXPECT_EQ(Counts(RunBatchJob(job.context, job.options, PrepareWith(enlarge),
+                               model, [] {})),
+            "200 0 0");
+  EXPECT_EQ(NumbersIn(job.options.output), job.Expected());
 }
 
 TEST(BottleneckTest, TheReportNamesTheSlowStage) {

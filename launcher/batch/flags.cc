@@ -22,32 +22,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
-
-namespace {
-
-// A duration that may also be a bare number of seconds, as for timeout(1).
-struct Timeout {
-  absl::Duration duration = absl::InfiniteDuration();
-};
-
-bool AbslParseFlag(std::string_view text, Timeout* timeout,
-                   std::string* error) {
-  if (absl::ParseDuration(text, &timeout->duration) ||
-      absl::ParseDuration(absl::StrCat(text, "s"), &timeout->duration)) {
-    return true;
-  }
-  *error = "Give a number of seconds, or a time such as 500ms, 5m or 1h30m";
-  return false;
-}
-
-std::string AbslUnparseFlag(Timeout timeout) {
-  return absl::FormatDuration(timeout.duration);
-}
-
-}  // namespace
 
 ABSL_FLAG(std::string, inputs, "", "The folder or file that holds the inputs.");
 ABSL_FLAG(std::string, output, "",
@@ -58,7 +36,7 @@ ABSL_FLAG(std::optional<tine::StartMethod>, start_method, std::nullopt,
           "forkserver.");
 ABSL_FLAG(int, batch_size, tine::BatchOptions().batch_size,
           "The most inputs that a worker takes at once.");
-ABSL_FLAG(Timeout, timeout, Timeout(),
+ABSL_FLAG(absl::Duration, timeout, absl::InfiniteDuration(),
           "How long a batch may take: seconds, or a time such as 500ms or 5m.");
 ABSL_FLAG(std::optional<tine::Shard>, shard, std::nullopt,
           "I/N does part I of N, counting from 0. By default the rank and size "
@@ -117,6 +95,32 @@ std::optional<std::string> HomeOf(const std::string& user) {
   return found->pw_dir;
 }
 
+// Lets --timeout be a bare number of seconds, as for timeout(1), by adding the
+// unit. The flag stays an absl::Duration, since programs declare it as one.
+void AddTimeoutUnit(std::vector<std::string>& arguments) {
+  for (size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
+    std::string_view text = arguments[i];
+    if (!absl::ConsumePrefix(&text, "--timeout") &&
+        !absl::ConsumePrefix(&text, "-timeout")) {
+      continue;
+    }
+    if (text.empty() && i + 1 < arguments.size()) {
+      text = arguments[++i];
+    } else if (!absl::ConsumePrefix(&text, "=")) {
+      continue;
+    }
+    absl::Duration ignored;
+    if (absl::ParseDuration(text, &ignored)) continue;
+    if (!absl::ParseDuration(absl::StrCat(text, "s"), &ignored)) {
+      std::cerr << "Error: --timeout is \"" << internal::Printable(text)
+                << "\". Give a number of seconds, or a time such as 500ms, 5m "
+                   "or 1h30m\n";
+      std::exit(EXIT_FAILURE);
+    }
+    arguments[i] += 's';
+  }
+}
+
 }  // namespace
 
 void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
@@ -128,7 +132,12 @@ void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
     }
   }
   absl::SetProgramUsageMessage(usage);
-  const std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
+  std::vector<std::string> arguments(argv, argv + argc);
+  AddTimeoutUnit(arguments);
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(),
+                         [](std::string& each) { return each.data(); });
+  const std::vector<char*> rest = absl::ParseCommandLine(argc, pointers.data());
   if (rest.size() > 1) {
     std::cerr << "Error: \"" << internal::Printable(rest[1])
               << "\" is not a flag. Write --name=value; --help lists them";
@@ -153,7 +162,7 @@ BatchOptions BatchOptionsFromFlags() {
           .output = UserPath(absl::GetFlag(FLAGS_output)),
           .batch_size = absl::GetFlag(FLAGS_batch_size),
           .pool = {.workers = absl::GetFlag(FLAGS_workers),
-                   .task_timeout = absl::GetFlag(FLAGS_timeout).duration},
+                   .task_timeout = absl::GetFlag(FLAGS_timeout)},
           .shard = absl::GetFlag(FLAGS_shard),
           .print_log = true,
           .max_failures = absl::GetFlag(FLAGS_max_failures),

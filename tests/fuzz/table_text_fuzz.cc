@@ -58,6 +58,7 @@ std::vector<std::string> tine::fuzz::Seeds() {
       "\xef\xbb\xbfTitle;;\r\n\r\nid; text;\r\n1; \"a\" ;\r\n;;\r\n",
       "sep=|\n# Note\nid|text\n1|\"open\n2|\xc3\xa9\n",
       "\"id\"\ttext\n1\t\"a\" b\r2\t\n",
+      "1\t\"a\n2\tb\"\n3\t\"c\nd\"\n",
       "text\n\"\"\na, b\n",
       R"({"id": 1, "text": "a\u00e9\n"}
 {"text": [[1, -0, 2.5e3], {"a": null, "b": true}], "id": "x"}
@@ -76,6 +77,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     CheckRows(path, bytes, {.columns = {"text"}, .id = "id"});
   }
   CheckPrefixes(bytes, {.delimiter = ',', .padded = true});
-  CheckPrefixes(bytes, {.delimiter = '\t'});
+  CheckPrefixes(bytes, {.delimiter = '\t', .row_cells = 2});
+  CheckPrefixes(bytes, {});
   return 0;
 }

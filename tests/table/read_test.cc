@@ -29,6 +29,7 @@ using test::Fails;
 using test::Lines;
 using test::ReadBack;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::StartsWith;
 using namespace std::string_literals;
 
@@ -61,6 +62,9 @@ TEST(CsvTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
            "id, text\n0007, \"a, b\"\n1e5, NULL\n",
            "\nid,text\n\n0007,\"a, b\"\n  \n,\n1e5,NULL\n\n\n",
            "id,text,\n0007,\"a, b\",\n1e5,NULL,\n",
+           "id,text\n0007,\"a, b\",\n1e5,NULL,\n",
+           "id,text,\n0007,\"a, b\"\n1e5,NULL\n",
+           "id,text\r\r\n0007,\"a, b\"\r\r\n1e5,NULL\r\r\n",
            "Reviews\n\nid,text\n0007,\"a, b\"\n1e5,NULL\n",
            "Reviews;\nid;text\n0007;a, b\n1e5;NULL\n",
            "# From: a, b\nid,text\n0007,\"a, b\"\n1e5,NULL\n",
@@ -81,7 +85,83 @@ TEST(CsvTest, NamesFindTheHeaderAndItsColumns) {
               ElementsAre(R"("a")"));
 }
 
+TEST(CsvTest, ATitleThatHoldsTheWantedNameIsNoHeader) {
+  const WantedColumns reviews = {.columns = {"reviews"}};
+  for (const std::string_view title :
+       {"Reviews\nExported in May\n", "Reviews,\n", "Reviews\n\n",
+        "Reviews; May\n", "Reviews\nMay 1, 2024\n\n", "Reviews, May, all\n"}) {
+    EXPECT_THAT(
+        Read("a.csv", absl::StrCat(title, "id,reviews\n7,a\n"), reviews),
+        ElementsAre(R"("a")"))
+        << title;
+  }
+  for (const std::string_view title :
+       {"Reviews\nMay 1, 2024\n", "Reviews, May\n\n"}) {
+    EXPECT_THAT(
+        Read("a.csv", absl::StrCat(title, "id,reviews\n7,a\n"), reviews),
+        ElementsAre(HasSubstr(R"(or "id,reviews". Name another)")))
+        << title;
+  }
+  // Nor is a row that holds it.
+  EXPECT_THAT(Read("a.csv", "id,reviews\n1,reviews\n2,b\n", reviews),
+              ElementsAre(R"("reviews")", R"("b")"));
+  EXPECT_THAT(Read("a.csv", "reviews\nbad, reviews\nb\n", reviews),
+              ElementsAre(R"("bad, reviews")", R"("b")"));
+}
+
+TEST(CsvTest, WithNoNamesADoubtfulHeaderIsRefused) {
+  for (const std::string_view title :
+       {"Sales, May\n\n", "Sales, May\n", "Sales, May\nBy A, B\n\n"}) {
+    const std::string contents = absl::StrCat(title, "id,text\n1,a\n");
+    EXPECT_TRUE(Fails(TryRead("a.csv", contents, {}),
+                      StatusCode::kInvalidArgument,
+                      R"(could be "Sales, May" or "id,text". Name a column)"));
+    EXPECT_THAT(Read("a.csv", contents), ElementsAre(R"("1" "a")"));
+  }
+  for (const char* contents : {"1.5,2\n3,4\n", "a;1,5\nb;2\n", "7\n8\n"}) {
+    EXPECT_TRUE(Fails(TryRead("a.csv", contents, {}),
+                      StatusCode::kInvalidArgument, "may not be a header"));
+  }
+  EXPECT_THAT(Read("a.csv", "id,2024\n1,a\n", {.id = "id"}),
+              ElementsAre(R"("1" "1" "a")"));
+  EXPECT_THAT(Read("a.csv", "name,age\na,NA\nb,3\n", {}),
+              ElementsAre(R"("a" "NA")", R"("b" "3")"));
+}
+
+TEST(CsvTest, EmptyCellsAtTheEndCount) {
+  const auto too_wide = StartsWith(R"("1" !Line 2: The row has)");
+  for (const char* contents : {"id,text,note\n1,Hello, world,\n2,b,\n",
+                               "id,text,\n1,Hello, world,\n2,b,\n"}) {
+    EXPECT_THAT(Read("a.csv", contents), ElementsAre(too_wide, R"("2" "b")"));
+  }
+  EXPECT_THAT(Read("a.csv", "id,text,note\n1,a, b,\n2,c, d,\n3,e,\n"),
+              ElementsAre(too_wide, HasSubstr("!Line 3"), R"("3" "e")"));
+  for (const char* contents : {"id,text,\n1,Hello, world\n2,b\n3,c\n",
+                               "id,text\n1,Hello, world,\n2,b,\n3,c,\n"}) {
+    EXPECT_THAT(Read("a.csv", contents),
+                ElementsAre(too_wide, R"("2" "b")", R"("3" "c")"));
+  }
+  EXPECT_THAT(Read("a.csv", "id,text,\n1,a,checked"),
+              ElementsAre(R"("1" "a")"));
+}
+
+TEST(CsvTest, QuotesAroundWholeRowsOfATsvFileAreText) {
+  EXPECT_THAT(Read("a.tsv", "id\ttext\n1\t\"Stop.\n2\tb\r\n\n3\tNow.\"\n"),
+              ElementsAre(R"("1" "\"Stop.")", R"("2" "b")", R"("3" "Now.\"")"));
+  EXPECT_THAT(Read("a.tsv", "text\tid\n\"a\t1\nb\"\t2\n"),
+              ElementsAre(R"("1" "\"a")", R"("2" "b\"")"));
+  for (const char* contents :
+       {"id\ttext\n1\t\"a\nb\"\n", "id\ttext\t\n1\t\"a\nb\"\t\n",
+        "text\tid\n\"a\nb\"\t1\n"}) {
+    EXPECT_THAT(Read("a.tsv", contents), ElementsAre(R"("1" "a\u000ab")"));
+  }
+}
+
 TEST(CsvTest, AFileOfOneColumnHasNoDelimiter) {
+  EXPECT_THAT(Read("a.csv", "text\n\"Hi\" she said\n\"a\nb\"\n\"open\nc",
+                   {.columns = {"text"}}),
+              ElementsAre(R"("\"Hi\" she said")", R"("a\u000ab")",
+                          R"("\"open")", R"("c")"));
   EXPECT_THAT(Read("a.csv", "text\na, b\n\"c; d\"\n\n\"\"\nNA\n",
                    {.columns = {"text"}}),
               ElementsAre(R"("a, b")", R"("c; d")", R"("")", R"("NA")"));
@@ -158,6 +238,25 @@ TEST(TextTest, ARowPastTheLimitFailsAlone) {
                                            R"({"id":2,"text":"b"})")),
               ElementsAre(StartsWith("1 !Line 1: The row is past the limit"),
                           R"(2 "b")"));
+}
+
+TEST(TextTest, AQuotedCellPastTheLimitFailsWithAllItsLines) {
+  const std::string half(kMaxTableRowBytes / 2, 'x');
+  const std::string open =
+      absl::StrCat("id,text\n1,\"a\n2,", half, "\n3,", half, "\n4,d");
+  EXPECT_THAT(
+      Read("a.csv", open + "\"\"\n\"\n5,e\n6\n"),
+      ElementsAre(StartsWith(R"("1" !Line 2: The row is past the limit)"),
+                  R"("5" "e")", StartsWith(R"("6" !Line 8)")));
+  // A quote that nothing closes costs only its own line.
+  EXPECT_THAT(Read("a.csv", open, {.columns = {"id"}}),
+              ElementsAre(StartsWith("!Line 2: A quoted cell is not closed"),
+                          R"("2")", R"("3")", R"("4")"));
+  EXPECT_THAT(Read("a.tsv",
+                   absl::StrCat("id\ttext\n1\t\"a\n2\t", half, "\n3\t", half,
+                                "\n4\td\"\n"),
+                   {.columns = {"id"}}),
+              ElementsAre(R"("1")", R"("2")", R"("3")", R"("4")"));
 }
 
 TEST(JsonLinesTest, EveryValueArrivesAsText) {

@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <tuple>
+#include <span>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "arrow/csv/parser.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/table/internal/read/columns.h"
@@ -75,10 +77,11 @@ absl::StatusOr<Candidates> ScanSample(std::string_view sample, size_t at,
     if (!names.empty()) {
       const bool padded = record.padded_cells > 0 &&
                           record.padded_cells + 1 >= record.filled_cells;
-      found.push_back({{{delimiter, padded}, std::move(names), end},
-                       record,
-                       text,
-                       follows_blank});
+      found.push_back(
+          {{{delimiter, padded}, std::move(names), end, record.cells},
+           record,
+           text,
+           follows_blank});
     }
     follows_blank = record.is_blank();
   }
@@ -88,6 +91,9 @@ absl::StatusOr<Candidates> ScanSample(std::string_view sample, size_t at,
 // A record's place among the readings of a sample, one for each delimiter.
 struct Choice {
   const Candidate& get() const { return (*reading)[index]; }
+  std::span<const Candidate> below() const {
+    return std::span(*reading).subspan(index + 1);
+  }
 
   const Candidates* reading = nullptr;
   size_t index = 0;
@@ -98,8 +104,39 @@ bool FitsItsDelimiter(const Candidate& candidate) {
   return candidate.record.cells > 1 || !candidate.header.dialect.delimiter;
 }
 
-std::optional<Choice> FindByNames(const std::vector<Candidates>& readings,
-                                  const std::vector<std::string>& wanted) {
+// Whether `row` could be a row of the table that `header` begins.
+bool FitsUnder(const Candidate& header, const Candidate& row) {
+  return row.record.cells >= header.header.names.size() &&
+         row.header.names.size() <= header.record.cells;
+}
+
+bool MostRowsFit(const Choice& choice) {
+  const auto fits = [&](const Candidate& row) {
+    return FitsUnder(choice.get(), row);
+  };
+  return 2 * std::ranges::count_if(choice.below(), fits) >
+         std::ssize(choice.below());
+}
+
+// Whether an empty row follows the record, in a file that does not have one
+// after every row.
+bool IsSetApart(const Choice& choice) {
+  const auto below = choice.below();
+  return !below.empty() && below[0].follows_blank &&
+         !std::ranges::all_of(below, &Candidate::follows_blank);
+}
+
+absl::Status TwoHeaders(const Candidate& upper, const Candidate& lower,
+                        std::string_view remedy) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("The header could be ", Excerpt(upper.text), " or ",
+                   Excerpt(lower.text), ". ", remedy));
+}
+
+// The records that have all the `wanted` names, from the top, and the widest
+// reading of each first.
+std::vector<Choice> RecordsWithNames(const std::vector<Candidates>& readings,
+                                     const std::vector<std::string>& wanted) {
   const auto has_all = [&](const Candidate& candidate) {
     return FitsItsDelimiter(candidate) &&
            std::ranges::all_of(wanted, [&](const std::string& one) {
@@ -109,21 +146,45 @@ std::optional<Choice> FindByNames(const std::vector<Candidates>& readings,
                                         });
            });
   };
-  // A lone name just above a wider header is a title, so it ranks one lower.
-  const auto rank = [](const Choice& choice) {
-    const size_t width = choice.get().header.names.size();
-    return std::pair(choice.index + (width == 1 ? 1 : 0),
-                     -static_cast<int64_t>(width));
-  };
-  std::optional<Choice> best;
+  std::vector<Choice> found;
   for (const Candidates& reading : readings) {
-    const auto found = std::ranges::find_if(reading, has_all);
-    if (found == reading.end()) continue;
-    const Choice choice = {&reading,
-                           static_cast<size_t>(found - reading.begin())};
-    if (!best || rank(choice) < rank(*best)) best = choice;
+    for (size_t i = 0; i < reading.size(); ++i) {
+      if (has_all(reading[i])) found.push_back({&reading, i});
+    }
   }
-  return best;
+  std::ranges::stable_sort(found, {}, [](const Choice& choice) {
+    const CsvHeader& header = choice.get().header;
+    return std::pair(header.end, -std::ssize(header.names));
+  });
+  return found;
+}
+
+// A title may hold the wanted names too, and so may a row.
+absl::StatusOr<Choice> ChooseAmong(const std::vector<Choice>& matches) {
+  const Choice& first = matches[0];
+  const bool is_lone = first.get().header.names.size() == 1;
+  const bool heads_rows = MostRowsFit(first);
+  if (!is_lone && heads_rows && !IsSetApart(first)) return first;
+  const auto rival = std::ranges::find_if(matches, [&](const Choice& choice) {
+    const CsvHeader& header = choice.get().header;
+    return header.end > first.get().header.end && header.names.size() > 1 &&
+           header.names != first.get().header.names &&
+           (MostRowsFit(choice) ||
+            (is_lone && choice.below().empty() && choice.index == 1));
+  });
+  if (rival == matches.end()) return first;
+  // Lines between the two that are as wide as the lower could all be rows.
+  const bool could_be_row =
+      !rival->get().follows_blank &&
+      std::ranges::any_of(*rival->reading, [&](const Candidate& each) {
+        return each.header.end > first.get().header.end &&
+               each.header.end < rival->get().header.end &&
+               each.header.names.size() == rival->get().header.names.size();
+      });
+  if (is_lone ? !could_be_row : !heads_rows) return *rival;
+  return TwoHeaders(first.get(), rival->get(),
+                    "Name another column of the right one as `id_column`, or "
+                    "remove the titles and empty rows around it");
 }
 
 bool IsNote(const Candidate& candidate) {
@@ -168,6 +229,9 @@ std::optional<Choice> FindByWidth(const std::vector<Candidates>& readings) {
   return best;
 }
 
+constexpr std::string_view kNameAColumn =
+    "Name a column of the right one, as `id_column` or in `columns`";
+
 // A title is set apart by an empty row, or is a note, or is one cell in a row
 // that a spreadsheet padded to the table's width.
 absl::Status CheckAboveIsTitle(const Choice& choice) {
@@ -178,9 +242,84 @@ absl::Status CheckAboveIsTitle(const Choice& choice) {
                         above.record.cells >= header.record.cells)) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "The header could be ", Excerpt(above.text), " or ", Excerpt(header.text),
-      ". Name a column of the right one, as `id_column` or in `columns`"));
+  return TwoHeaders(above, header, kNameAColumn);
+}
+
+bool IsNumber(std::string_view cell) {
+  double ignored = 0;
+  return std::ranges::any_of(cell, absl::ascii_isdigit) &&
+         absl::SimpleAtod(absl::StrReplaceAll(cell, {{",", "."}}), &ignored);
+}
+
+bool HasNumber(const Candidate& candidate) {
+  return std::ranges::any_of(candidate.header.names, IsNumber);
+}
+
+// Whether the record has a word in a column that has only numbers below it.
+bool NamesNumbers(const Choice& choice) {
+  const std::vector<std::string>& names = choice.get().header.names;
+  for (size_t i = 0; i < names.size() && !choice.below().empty(); ++i) {
+    const auto has_number = [&](const Candidate& row) {
+      return i < row.header.names.size() && IsNumber(row.header.names[i]);
+    };
+    const auto says = [&](std::string_view missing) {
+      return IsSimilarName(names[i], missing);
+    };
+    constexpr std::string_view kMissing[] = {"",    "-",   "?",    "NA",
+                                             "N/A", "NaN", "None", "NULL"};
+    if (std::ranges::all_of(choice.below(), has_number) &&
+        std::ranges::none_of(kMissing, says)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// A record that only its width speaks for may be the first row of a file with
+// no header, or a title that is as wide as the table.
+absl::Status CheckIsHeader(const Choice& choice) {
+  TINE_RETURN_IF_ERROR(CheckAboveIsTitle(choice));
+  if (HasNumber(choice.get())) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The line ", Excerpt(choice.get().text),
+        " holds a number, so it may not be a header. Add a line that names the "
+        "columns, or name one of the header's as `id_column` or in `columns`"));
+  }
+  for (Choice lower = choice; ++lower.index < lower.reading->size();) {
+    const Candidate& rival = lower.get();
+    if (HasNumber(rival)) break;
+    if (rival.header.names == choice.get().header.names) continue;
+    const bool is_next = lower.index == choice.index + 1;
+    if ((is_next && IsSetApart(choice)) ||
+        ((is_next || rival.follows_blank) && NamesNumbers(lower))) {
+      return TwoHeaders(choice.get(), rival, kNameAColumn);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Some programs end each row with a delimiter, or only the header. Where most
+// rows do not, a further cell shows a delimiter that should have been quoted,
+// even if that cell is empty.
+size_t CellsOfRows(const Choice& choice) {
+  const Candidate& header = choice.get();
+  std::map<size_t, int64_t> counts;
+  int64_t ending_empty = 0;  // Rows as wide as the header, with no last value.
+  for (const Candidate& row : choice.below()) {
+    if (!FitsUnder(header, row)) continue;
+    ++counts[row.record.cells];
+    if (row.record.cells == header.record.cells &&
+        row.header.names.size() < row.record.cells) {
+      ++ending_empty;
+    }
+  }
+  for (const auto& [cells, count] : counts) {
+    if (2 * count > std::ssize(choice.below()) &&
+        (cells < header.record.cells || count >= 10 * ending_empty)) {
+      return cells;
+    }
+  }
+  return header.record.cells;
 }
 
 }  // namespace
@@ -202,7 +341,12 @@ absl::StatusOr<CsvHeader> FindCsvHeader(
                           ScanSample(sample, start, more_follows, delimiter));
   }
   std::optional<Choice> choice;
-  if (!wanted.empty()) choice = FindByNames(readings, wanted);
+  if (!wanted.empty()) {
+    const std::vector<Choice> matches = RecordsWithNames(readings, wanted);
+    if (!matches.empty()) {
+      TINE_ASSIGN_OR_RETURN(choice, ChooseAmong(matches));
+    }
+  }
   if (!choice) choice = FindByWidth(readings);
   if (!choice) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -210,8 +354,10 @@ absl::StatusOr<CsvHeader> FindCsvHeader(
         "file starts ",
         Excerpt(sample)));
   }
-  if (wanted.empty()) TINE_RETURN_IF_ERROR(CheckAboveIsTitle(*choice));
-  return choice->get().header;
+  if (wanted.empty()) TINE_RETURN_IF_ERROR(CheckIsHeader(*choice));
+  CsvHeader header = choice->get().header;
+  header.dialect.row_cells = CellsOfRows(*choice);
+  return header;
 }
 
 }  // namespace tine::internal::table

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,6 +23,7 @@
 #include "tine/launcher/table/internal/read/csv_record.h"
 #include "tine/launcher/table/internal/read/reader.h"
 #include "tine/launcher/table/internal/read/text_buffer.h"
+#include "tine/launcher/table/limits.h"
 #include "tine/serialization/adapters/internal/arrow_status.h"
 #include "tine/serialization/formats/internal/diagnosis.h"
 
@@ -34,7 +37,7 @@ struct TidyChunk {
   std::map<int64_t, absl::Status> errors;
 };
 
-absl::Status CheckRecord(const CsvRecord& record, size_t width) {
+absl::Status CheckRecord(const CsvRecord& record, const CsvHeader& header) {
   if (record.has_bad_quote) {
     return absl::InvalidArgumentError(
         "A quoted cell is not closed, or goes on after its closing quote. "
@@ -44,12 +47,14 @@ absl::Status CheckRecord(const CsvRecord& record, size_t width) {
     return absl::InvalidArgumentError(
         "The row holds a zero byte. Remove it, or save the file as UTF-8");
   }
-  if (record.cells >= width && record.filled_cells <= width) {
+  const size_t most = header.dialect.row_cells;
+  if (record.cells >= header.names.size() && record.cells <= most &&
+      record.filled_cells <= header.cells) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "The row has ", record.cells, record.cells == 1 ? " cell" : " cells",
-      ", and the header ", width,
+      ", and the header ", std::min(header.cells, most),
       ". Put quotes around a cell that holds a delimiter or a line break"));
 }
 
@@ -79,21 +84,31 @@ class CsvReader final : public TableReader {
   absl::Status ReadRecord(TidyChunk& chunk) {
     const size_t start = chunk.text.size();
     const int64_t line = buffer_.line();
+    const auto scan = [&](std::string_view text, bool more_follows) {
+      return ScanCsvRecord(text, more_follows, header_.dialect, width(),
+                           chunk.text);
+    };
     std::optional<CsvRecord> record;
-    while (!(record = ScanCsvRecord(buffer_.text(), buffer_.can_grow(),
-                                    header_.dialect, width(), chunk.text))) {
+    while (!(record = scan(buffer_.text(), !buffer_.reaches_end())) &&
+           buffer_.can_grow()) {
       TINE_RETURN_IF_ERROR(buffer_.ReadMore());
     }
-    const bool too_large =
-        record->length == buffer_.text().size() && !buffer_.reaches_end();
-    buffer_.Consume(record->length);
-    TINE_RETURN_IF_ERROR(buffer_.SkipLine());
+    if (!record) {
+      // Only the rest of the file tells a huge cell from an unclosed quote.
+      TINE_ASSIGN_OR_RETURN(const size_t length,
+                            MeasureCsvRecord(buffer_, header_.dialect));
+      record = scan(buffer_.text().substr(0, length), /*more_follows=*/false)
+                   .value_or(CsvRecord());
+      record->length = length;
+    }
+    const bool too_large = record->length > kMaxTableRowBytes;
+    TINE_RETURN_IF_ERROR(buffer_.SkipLine(record->length));
     if (record->is_blank() && !too_large) {
       chunk.text.resize(start);
       return absl::OkStatus();
     }
     absl::Status status =
-        too_large ? RowTooLarge() : CheckRecord(*record, width());
+        too_large ? RowTooLarge() : CheckRecord(*record, header_);
     if (!status.ok()) chunk.errors[std::ssize(chunk.lines)] = std::move(status);
     chunk.lines.push_back(line);
     return absl::OkStatus();

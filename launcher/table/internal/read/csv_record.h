@@ -11,7 +11,9 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "arrow/csv/options.h"
+#include "tine/launcher/table/internal/read/text_buffer.h"
 
 namespace tine::internal::table {
 
@@ -20,6 +22,9 @@ struct CsvDialect {
   std::optional<char> delimiter = std::nullopt;
   // Whether a space after a delimiter is layout, and no part of the cell.
   bool padded = false;
+  // How many cells the file's rows have, with any empty ones that they all end
+  // with. It is 0 while the header is being sought.
+  size_t row_cells = 0;
 };
 
 struct CsvRecord {
@@ -29,8 +34,8 @@ struct CsvRecord {
   size_t padded_cells = 0;  // Those before which a space was dropped.
   // A quoted cell is not closed, or goes on after its closing quote. The record
   // then ends with the line on which that cell starts, and `cells` counts those
-  // before it. Between tabs such a cell is plain text instead, since many TSV
-  // files quote nothing.
+  // before it. Between tabs, and in a file of one column, such a cell is plain
+  // text instead, since many of those files quote nothing.
   bool has_bad_quote = false;
   bool has_zero_byte = false;
 
@@ -46,6 +51,12 @@ inline constexpr size_t kEveryCell = std::numeric_limits<size_t>::max();
 std::optional<CsvRecord> ScanCsvRecord(std::string_view text, bool more_follows,
                                        CsvDialect dialect, size_t width,
                                        std::string& tidy);
+
+// The length of the record at the start of `buffer`, for one that ScanCsvRecord
+// cannot decide within the buffer's limit. It reads ahead, and consumes
+// nothing.
+absl::StatusOr<size_t> MeasureCsvRecord(const TextBuffer& buffer,
+                                        CsvDialect dialect);
 
 arrow::csv::ParseOptions TidyCsvOptions();
 

@@ -58,6 +58,13 @@ bool TextBuffer::can_grow() const {
   return !reaches_end() && text().size() < kLargestWindow;
 }
 
+absl::StatusOr<std::string> TextBuffer::Peek(size_t skipped) const {
+  const size_t from = offset_ - text().size() + skipped;
+  std::string piece(std::min(kSampleBytes, file_.size - from), '\0');
+  TINE_RETURN_IF_ERROR(file_.ReadAt(from, piece.size(), piece.data()));
+  return piece;
+}
+
 absl::Status TextBuffer::ReadMore() {
   buffer_.erase(0, std::exchange(consumed_, 0));
   const size_t kept = buffer_.size();
@@ -79,7 +86,13 @@ void TextBuffer::Consume(size_t count) {
   consumed_ += passed.size();
 }
 
-absl::Status TextBuffer::SkipLine() {
+absl::Status TextBuffer::SkipLine(size_t count) {
+  while (count > text().size() && !reaches_end()) {
+    count -= text().size();
+    Consume(text().size());
+    TINE_RETURN_IF_ERROR(ReadMore());
+  }
+  Consume(count);
   while (true) {
     const size_t end = FindLineEnd(text());
     const bool found = end < text().size();

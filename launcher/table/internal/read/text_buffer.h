@@ -43,10 +43,15 @@ class TextBuffer {
   // The line on which text() starts, from 1.
   int64_t line() const { return line_; }
 
+  // Up to kSampleBytes of the file, from `skipped` bytes past the start of
+  // text(). Empty at the file's end.
+  absl::StatusOr<std::string> Peek(size_t skipped) const;
+
   absl::Status ReadMore();
   void Consume(size_t count);
-  // Consumes up to the next line's start, however far that is.
-  absl::Status SkipLine();
+  // Consumes `count` bytes, which may be more than text() has, and then up to
+  // the next line's start, however far that is.
+  absl::Status SkipLine(size_t count = 0);
 
  private:
   explicit TextBuffer(InputFile file) : file_(std::move(file)) {}

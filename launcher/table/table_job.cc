@@ -12,6 +12,7 @@
 #include "tine/launcher/batch/internal/io/output.h"
 #include "tine/launcher/batch/internal/record/identity.h"
 #include "tine/launcher/batch/internal/record/job_options.h"
+#include "tine/launcher/batch/internal/record/record.h"
 #include "tine/launcher/batch/internal/record/record_folder.h"
 #include "tine/launcher/batch/internal/run/dispatcher.h"
 #include "tine/launcher/batch/internal/run/job_monitor.h"
@@ -56,7 +57,9 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
   monitor.SetSkippedFiles(input.skipped);
   TINE_RETURN_IF_ERROR(CheckColumns(input));
   TINE_ASSIGN_OR_RETURN(const std::string identity, DescribeTableJob(options));
-  const auto check_unused = [&] { return output->CheckUnused(); };
+  const auto check_unused = [&] {
+    return HoldsOnlyErrors(path) ? absl::OkStatus() : output->CheckUnused();
+  };
   TINE_ASSIGN_OR_RETURN(
       batch::RecordFolder record,
       batch::RecordFolder::Open({.path = output->record_folder(),
@@ -64,6 +67,7 @@ absl::Status RunShard(const Context& context, const BatchOptions& options,
                                  .job = identity,
                                  .what_to_delete = output->WhatToDelete(),
                                  .check_output_unused = check_unused}));
+  batch::RemovePartialFilesOf(shard, *output);
 
   RowLog log(record.log());
   ResultColumns columns(format, options.id_column, output->WhatToDelete());

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
@@ -16,9 +17,16 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "arrow/array/array_binary.h"
+#include "arrow/array/array_nested.h"
+#include "arrow/array/array_primitive.h"
+#include "arrow/io/file.h"
+#include "arrow/ipc/writer.h"
 #include "arrow/json/from_string.h"
+#include "arrow/memory_pool.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tine/core/os/internal/atomic_file.h"
+#include "tine/launcher/batch/internal/io/output.h"
 #include "tine/launcher/table/table_job.h"
 #include "tine/tests/support/support.h"
 #include "tine/tests/table/read_back.h"
@@ -225,6 +233,157 @@ TEST_P(TableJobTest, AKilledJobResumes) {
   ASSERT_OK(job.Try(context()));
   EXPECT_LE(job.switches.rows_done(), 16);
   EXPECT_EQ(job.Output(), Embedded(200));
+}
+
+TEST_P(TableJobTest, SigtermStopsAJobWithItsSummaryAndItResumes) {
+  Job job(WithHang(200), "out.parquet");
+  Switches recorded;
+  auto run = Launch(
+      {.start_method = StartMethod::kSpawn,
+       .process = {.standard_output = Stdio::Capture()}},
+      [](const fs::path& folder, StartMethod method, const Switches& recorded) {
+        StopBatchJobsOnSignals();
+        Job stopped(WithHang(200), "out.parquet", folder);
+        stopped.options.on_progress = [&](const BatchProgress& progress) {
+          recorded.rows_done() = progress.succeeded;
+        };
+        std::_Exit(PrintBatchReport(stopped.Try({.start_method = method})));
+      },
+      job.folder, GetParam(), recorded);
+  ASSERT_OK(run);
+  ASSERT_TRUE(test::Eventually([&] { return recorded.rows_done() >= 184; }));
+  ASSERT_OK(run->Signal(SIGTERM));
+  run->Join(test::kPatience).IgnoreError();
+  EXPECT_EQ(run->exit_info().value().exit_code, 128 + SIGTERM);
+  const int64_t done = recorded.rows_done();
+  EXPECT_THAT(run->captured_output().text,
+              AllOf(StartsWith(absl::StrCat(done, " succeeded, 0 failed")),
+                    HasSubstr("SIGTERM")));
+  EXPECT_FALSE(fs::exists(job.options.output));
+
+  job.switches.mended() = 1;
+  EXPECT_EQ(job.Run(context()), absl::StrCat(200 - done, " 0 ", done));
+  EXPECT_EQ(job.Output(), Embedded(200));
+}
+
+TEST(TableRecordTest, AnOutputOfOnlyErrorsDoesNotBlockAnotherModel) {
+  for (const char* output : {"out.parquet", "out.jsonl", "out.npy"}) {
+    Job job({"refuse", "refuse"}, output);
+    EXPECT_EQ(job.Run(), "0 2 0");
+    const std::string errors = test::ReadFile(job.options.output);
+    job.options.settings["model"] = "second";
+    job.switches.mended() = 1;
+    test::WriteFile(job.options.output, "precious");
+    EXPECT_TRUE(Fails(job.Try(), StatusCode::kFailedPrecondition, "no record"));
+    test::WriteFile(job.options.output, errors);
+    EXPECT_EQ(job.Run(), "2 0 0");
+  }
+}
+
+TEST(TableRecordTest, WhatAKilledMergeLeftIsRemovedByTheShardThatOwnsIt) {
+  Job job(Numbers(3));
+  const auto leave = [&](const fs::path& output, uint32_t key) {
+    const fs::path path =
+        job.folder /
+        absl::StrCat(internal::kPartialFilePrefix,
+                     internal::batch::PartialTagOfMerge(output, key), "1-0-2");
+    test::WriteFile(path, "half");
+    return path;
+  };
+  const fs::path first = leave(job.options.output, 0);
+  const fs::path last = leave(job.options.output, UINT32_MAX);
+  const fs::path foreign = leave(job.folder / "other.jsonl", 0);
+  job.options.shard = Shard{0, 2};
+  ASSERT_OK(job.Try());
+  EXPECT_FALSE(fs::exists(first));
+  EXPECT_TRUE(fs::exists(last));
+  job.options.shard = Shard();
+  ASSERT_OK(job.Try());
+  EXPECT_FALSE(fs::exists(last));
+  EXPECT_TRUE(fs::exists(foreign));
+}
+
+TEST(TableRecordTest, ScatteredRowsDoNotKeepTheirChunksInMemory) {
+  constexpr int kFailures = 12;
+  constexpr int kApart = 4100;
+  Lines texts(size_t{kFailures} * kApart, std::string(100, 'x'));
+  for (size_t i = 0; i < texts.size(); i += kApart) texts[i] = "refuse";
+  Job job(texts, "out.npy");
+  job.options.batch_size = 1000;
+  EXPECT_EQ(job.Run(), "49188 12 0");
+  const int64_t before = arrow::default_memory_pool()->bytes_allocated();
+  int64_t most = 0;
+  Lines names;
+  job.options.on_failure = [&](std::string_view name, const absl::Status&) {
+    names.emplace_back(name);
+    most = std::max(most, arrow::default_memory_pool()->bytes_allocated());
+  };
+  EXPECT_EQ(job.Run(), "0 12 49188");
+  EXPECT_LT(most - before, 100 * std::ssize(texts) / 3);
+  EXPECT_THAT(names, testing::Contains(R"(row 8201 (id "008200"))"));
+}
+
+TEST(TableShardTest, AnEditBetweenShardsIsNamedWithItsRemedy) {
+  Job job(Lines(200, "1"), "out.parquet");
+  job.options.shard = Shard{0, 2};
+  ASSERT_OK(job.Try());
+  job.SetTexts(Numbers(200));
+  job.options.shard = Shard{1, 2};
+  testing::internal::CaptureStdout();
+  PrintBatchReport(job.Try());
+  EXPECT_THAT(testing::internal::GetCapturedStdout(),
+              HasSubstr("changed after its shard ran. If none does, run them"));
+  EXPECT_FALSE(fs::exists(job.options.output));
+  job.options.shard = Shard{0, 2};
+  ASSERT_OK(job.Try());
+  EXPECT_EQ(job.Output(), Embedded(200));
+}
+
+TEST(TableFailureTest, CellsThatTakeNoRoomCountTowardsTheLimit) {
+  constexpr int64_t kCount = int64_t{1} << 40;
+  const auto numbers = [](const auto& type, const Lines& cells) {
+    return OneColumn("", type, cells)->column(0);
+  };
+  const auto lists = [&](const Lines& offsets, const arrow::Array& values) {
+    return *arrow::LargeListArray::FromArrays(*numbers(arrow::int64(), offsets),
+                                              values);
+  };
+  const auto nulls = lists({"0", absl::StrCat(kCount), absl::StrCat(kCount)},
+                           arrow::NullArray(kCount));
+  // No one list is past the limit here, but the two together are.
+  const int64_t most = kMaxTableRowBytes;
+  const auto nested = lists(
+      {"0", "2", "2"},
+      *lists({"0", "9", absl::StrCat(most + 9)}, arrow::NullArray(most + 9)));
+  const auto in_union = *arrow::SparseUnionArray::Make(
+      *numbers(arrow::int8(), {"0", "0"}), {nulls});
+  for (const auto& column : arrow::ArrayVector{nested, nulls, in_union}) {
+    Job job({});
+    job.options.inputs = job.folder / "in.arrow";
+    const auto schema = arrow::schema({{"text", column->type()}});
+    auto options = arrow::ipc::IpcWriteOptions::Defaults();
+    options.allow_64bit = true;
+    const auto writer = *arrow::ipc::MakeFileWriter(
+        *arrow::io::FileOutputStream::Open(job.options.inputs), schema,
+        options);
+    ASSERT_TRUE(
+        writer->WriteRecordBatch(*arrow::RecordBatch::Make(schema, 2, {column}))
+            .ok());
+    ASSERT_TRUE(writer->Close().ok());
+    const auto run = [&] {
+      return RunTableJob(
+          {}, job.options,
+          [](const Rows&) { return OneColumn("y", arrow::int8(), {"1"}); },
+          &NoSetup);
+    };
+    job.options.id_column = "text";
+    EXPECT_TRUE(Fails(run(), StatusCode::kInvalidArgument, "id of row 1"));
+    if (column == nested) continue;  // Each pass over it takes a while.
+    job.options.id_column = "";
+    EXPECT_OK(run());
+    EXPECT_THAT(job.failures,
+                ElementsAre(StartsWith("row 1: The row is past")));
+  }
 }
 
 TEST(TableRecordTest, OnlyChangedRowsRunAgain) {

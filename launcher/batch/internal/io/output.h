@@ -33,7 +33,8 @@ class Output {
   // Fails if a job with no record yet would overwrite something.
   virtual absl::Status CheckUnused() const = 0;
   // Removes the partial files that killed writers left, if `is_ours` accepts
-  // the ShortDigest of their input's name. A file with no tag has no digest.
+  // the ShortDigest of their input's name, or the key in a merge's tag. A file
+  // with no tag has neither.
   virtual void RemovePartialFiles(
       absl::FunctionRef<bool(std::optional<uint64_t>)> /*is_ours*/) const {}
 
@@ -43,15 +44,19 @@ class Output {
   // Whether the results reach the output only by Merge.
   virtual bool is_merged() const { return false; }
   // Writes the output from the log. `results` has a location for each input,
-  // whose size is 0 if the input failed.
+  // whose size is 0 if the input failed. `key` is as for PartialTagOfMerge.
   virtual absl::Status Merge(const std::vector<LogLocation>& /*results*/,
-                             Log& /*log*/) const {
+                             Log& /*log*/, uint32_t /*key*/) const {
     return absl::OkStatus();
   }
 };
 
 // The text in a partial file's name that tells which input it is the result of.
 std::string PartialTagOf(std::string_view input_name);
+// The same for the single file `output`. `key` is one that the merging shard
+// owns, so that just one shard of any later run takes a leftover for its own.
+std::string PartialTagOfMerge(const std::filesystem::path& output,
+                              uint32_t key);
 
 // `path` is canonical, and `inputs` outlives the output. MakeFolderOutput adds
 // to `inputs.refused` the inputs that can have no file of their own.

@@ -35,6 +35,10 @@ bool IsKeyInShard(uint32_t key, Shard shard) {
          key < FirstKey(shard.index + 1, shard.count);
 }
 
+uint32_t FirstKeyOf(Shard shard) {
+  return static_cast<uint32_t>(FirstKey(shard.index, shard.count));
+}
+
 absl::StatusOr<JobLocks> JobLocks::Open(const std::filesystem::path& path) {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file, OpenFile(path, O_RDWR | O_CREAT));
   return JobLocks(path, std::move(file));

@@ -24,6 +24,7 @@ namespace tine::internal::batch {
 bool IsInShard(std::string_view name, Shard shard);
 // The same for a table's block of rows, whose key the table job works out.
 bool IsKeyInShard(uint32_t key, Shard shard);
+uint32_t FirstKeyOf(Shard shard);
 
 // The locks that one run holds in the lock file. Destruction releases them all.
 class JobLocks {

@@ -19,6 +19,15 @@ namespace tine::internal::batch {
 
 namespace fs = std::filesystem;
 
+// Other shards may be writing partial files now. The locks cannot be asked
+// whether they are, since some file systems keep locks local to each machine.
+void RemovePartialFilesOf(Shard shard, const Output& output) {
+  output.RemovePartialFiles([&](std::optional<uint64_t> digest) {
+    return digest ? IsKeyInShard(static_cast<uint32_t>(*digest), shard)
+                  : shard.count == 1;
+  });
+}
+
 Record::Record(const Inputs& inputs, const Output& output, Shard shard,
                RecordFolder folder)
     : inputs_(inputs),
@@ -39,12 +48,7 @@ absl::StatusOr<Record> Record::Open(const Inputs& inputs, const Output& output,
                           .job = job,
                           .what_to_delete = output.WhatToDelete(),
                           .check_output_unused = check_unused}));
-  // Other shards may be writing partial files now. The locks cannot be asked
-  // whether they are, since some file systems keep locks local to each machine.
-  output.RemovePartialFiles([&](std::optional<uint64_t> digest) {
-    return digest ? IsKeyInShard(static_cast<uint32_t>(*digest), shard)
-                  : shard.count == 1;
-  });
+  RemovePartialFilesOf(shard, output);
   Record record(inputs, output, shard, std::move(folder));
   TINE_RETURN_IF_ERROR(record.Load(/*own=*/true));
   return record;
@@ -117,7 +121,8 @@ absl::StatusOr<bool> Record::MergeIfComplete() {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!IsDone(i) && !has_failed_[i]) return false;
   }
-  TINE_RETURN_IF_ERROR(output_.Merge(results_, folder_.log()));
+  TINE_RETURN_IF_ERROR(
+      output_.Merge(results_, folder_.log(), FirstKeyOf(shard_)));
   return true;
 }
 

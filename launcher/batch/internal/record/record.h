@@ -63,6 +63,9 @@ class Record {
   std::vector<bool> has_failed_;  // Whether the log has a `failed` entry.
 };
 
+// Removes what killed runs left half written. Call it with the shard locked.
+void RemovePartialFilesOf(Shard shard, const Output& output);
+
 }  // namespace tine::internal::batch
 
 #endif  // TINE_LAUNCHER_BATCH_INTERNAL_RECORD_RECORD_H_

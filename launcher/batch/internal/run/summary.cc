@@ -54,7 +54,9 @@ std::string Summary(const BatchReport& report) {
                     report.reduced_batch_size);
   }
   if (report.awaits_other_shards) {
-    text += ". The last shard to finish writes the output";
+    text +=
+        ". The last shard to finish writes the output, unless an input "
+        "changed after its shard ran. If none does, run them all again";
   }
   return text;
 }

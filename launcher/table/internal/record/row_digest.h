@@ -23,7 +23,9 @@ class RowDigester {
   absl::StatusOr<uint64_t> Digest(int64_t row);
 
  private:
+  bool IsTooLarge() const;
   void AppendCell(const arrow::Array& array, int64_t index);
+  void AppendAsText(const arrow::Array& array, int64_t index);
   void AppendContents(const void* data, size_t size);
   void AppendCount(uint64_t count);
 

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,6 +18,11 @@
 #include "arrow/util/byte_size.h"
 #include "tine/core/os/internal/atomic_file.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/io/digest.h"
+#include "tine/launcher/batch/internal/io/files.h"
+#include "tine/launcher/batch/internal/io/log.h"
+#include "tine/launcher/batch/internal/io/output.h"
+#include "tine/launcher/batch/internal/record/locks.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
 #include "tine/launcher/table/internal/record/row_cursor.h"
 #include "tine/serialization/adapters/internal/arrow_status.h"
@@ -190,7 +197,20 @@ absl::StatusOr<std::unique_ptr<TableWriter>> MakeWriter(const Job& job,
   return MakeNpyWriter(file, std::move(layout));
 }
 
+// The file in the record that has the digest of an output with no results.
+std::filesystem::path OnlyErrorsNote(const std::filesystem::path& output) {
+  return batch::RecordFolderBeside(output) / "only-errors";
+}
+
 }  // namespace
+
+bool HoldsOnlyErrors(const std::filesystem::path& output) {
+  std::string noted;
+  const auto append = [&](std::string_view piece) { noted.append(piece); };
+  if (!batch::ReadPieces(OnlyErrorsNote(output), append).ok()) return false;
+  const absl::StatusOr<std::string> digest = batch::DigestOfFile(output);
+  return digest.ok() && *digest == noted;
+}
 
 absl::StatusOr<bool> MergeIfComplete(const Job& job, const Survey& survey) {
   TINE_RETURN_IF_ERROR(job.log.Index(Shard()));
@@ -198,8 +218,11 @@ absl::StatusOr<bool> MergeIfComplete(const Job& job, const Survey& survey) {
   TINE_ASSIGN_OR_RETURN(Pass pass, LearnLayout(job, has_failures));
   if (pass == Pass::kAwaitsShards) return false;
 
-  TINE_ASSIGN_OR_RETURN(AtomicFile file,
-                        AtomicFile::Create(job.output, {.sync = true}));
+  const std::string tag =
+      batch::PartialTagOfMerge(job.output, batch::FirstKeyOf(job.shard));
+  TINE_ASSIGN_OR_RETURN(
+      AtomicFile file,
+      AtomicFile::Create(job.output, {.sync = true, .partial_tag = tag}));
   TINE_ASSIGN_OR_RETURN(const std::unique_ptr<TableWriter> writer,
                         MakeWriter(job, survey.all_rows, has_failures, file));
   OutputRows rows(job, survey, *writer);
@@ -214,6 +237,12 @@ absl::StatusOr<bool> MergeIfComplete(const Job& job, const Survey& survey) {
   if (rows.written() != survey.all_rows) return InputChanged();
   TINE_RETURN_IF_ERROR(writer->Finish());
   TINE_RETURN_IF_ERROR(std::move(file).Commit());
+  if (job.columns.schema() == nullptr) {
+    TINE_ASSIGN_OR_RETURN(const std::string digest,
+                          batch::DigestOfFile(job.output));
+    TINE_RETURN_IF_ERROR(
+        WriteFileAtomically(OnlyErrorsNote(job.output), digest));
+  }
   return true;
 }
 

@@ -1,5 +1,6 @@
 #include "tine/launcher/table/internal/run/pending_rows.h"
 
+#include <algorithm>
 #include <iterator>
 #include <string>
 #include <utility>
@@ -7,16 +8,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "arrow/array/array_base.h"
+#include "arrow/array/concatenate.h"
 #include "arrow/util/byte_size.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/table/internal/write/json_cell.h"
+#include "tine/serialization/adapters/internal/arrow_status.h"
 
 namespace tine::internal::table {
 namespace {
 
 // A batch keeps the chunks of its rows in memory, so it takes no further chunk
-// once they are this large. That matters where rows are huge, or where the
-// pending ones are few and far between.
+// once they are this large. That matters where rows are huge.
 constexpr int64_t kMaxHeldBytes = 32 << 20;
 
 int64_t SizeOf(const Chunk& chunk) {
@@ -30,17 +32,17 @@ absl::StatusOr<bool> PendingRows::SeekPendingRow() {
   while (true) {
     for (; next_state_ < std::ssize(states_); ++next_state_) {
       const RowState& state = states_[next_state_];
-      if (state.kind == RowState::Kind::kDone) continue;
-      if (state.kind != RowState::Kind::kUnreadable) return true;
+      const bool is_done = state.kind == RowState::Kind::kDone;
+      if (!is_done && state.kind != RowState::Kind::kUnreadable) return true;
+      has_gaps_ = true;
+      if (is_done) continue;
       TINE_RETURN_IF_ERROR(job_.monitor.Poll());
       // Rows that are under way may yet succeed.
       if (absl::Status stop = job_.monitor.CheckInitialFailures(); !stop.ok()) {
         if (batches_.empty()) return stop;
         return false;
       }
-      const Segment& segment = cursor_.segment();
-      ReportFailure({segment.chunk.get(), segment.begin + next_state_},
-                    state.error);
+      ReportFailure(CurrentRow(), state.error);
     }
     TINE_RETURN_IF_ERROR(job_.monitor.Poll());
     TINE_ASSIGN_OR_RETURN(const bool more, cursor_.Advance());
@@ -48,8 +50,53 @@ absl::StatusOr<bool> PendingRows::SeekPendingRow() {
     if (IsRowInShard(cursor_.segment().PlaceOf(0), job_.shard)) {
       TINE_ASSIGN_OR_RETURN(states_, cursor_.States());
       next_state_ = 0;
+    } else {
+      has_gaps_ = true;
     }
   }
+}
+
+PendingRows::Row PendingRows::CurrentRow() const {
+  const Segment& segment = cursor_.segment();
+  return {segment.chunk.get(), segment.begin + next_state_,
+          segment.PlaceOf(next_state_).row};
+}
+
+absl::Status PendingRows::TrimLastChunk(Batch& batch) const {
+  if (!has_gaps_) return absl::OkStatus();
+  const Chunk& whole = *batch.chunks.back();
+  const auto rows =
+      absl::MakeSpan(batch.rows)
+          .subspan(std::ranges::find(batch.rows, &whole, &Row::chunk) -
+                   batch.rows.begin());
+  const auto copy = [&](const ArrayPtr& array) {
+    arrow::ArrayVector slices;
+    for (int64_t begin = 0, end = 1; begin < std::ssize(rows); begin = end++) {
+      while (end < std::ssize(rows) &&
+             rows[end].index == rows[end - 1].index + 1) {
+        ++end;
+      }
+      slices.push_back(array->Slice(rows[begin].index, end - begin));
+    }
+    return FromArrow(arrow::Concatenate(slices));
+  };
+  arrow::ArrayVector columns;
+  for (const ArrayPtr& column : whole.rows.columns->columns()) {
+    TINE_ASSIGN_OR_RETURN(columns.emplace_back(), copy(column));
+  }
+  const auto trimmed = std::make_shared<Chunk>();
+  trimmed->file = whole.file;
+  trimmed->rows.columns = arrow::RecordBatch::Make(
+      whole.rows.columns->schema(), std::ssize(rows), std::move(columns));
+  if (whole.rows.ids != nullptr) {
+    TINE_ASSIGN_OR_RETURN(trimmed->rows.ids, copy(whole.rows.ids));
+  }
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    rows[i].chunk = trimmed.get();
+    rows[i].index = i;
+  }
+  batch.chunks.back() = trimmed;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<batch::ItemRange> PendingRows::Next(int64_t max_items) {
@@ -60,21 +107,24 @@ absl::StatusOr<batch::ItemRange> PendingRows::Next(int64_t max_items) {
     if (!found) break;
     const Segment& segment = cursor_.segment();
     Batch& batch = batches_[first];
-    if (batch.chunks.empty() || batch.chunks.back() != segment.chunk) {
+    if (!batch.chunks.empty() && batch.chunks.back() != segment.chunk) {
+      TINE_RETURN_IF_ERROR(TrimLastChunk(batch));
+      held_bytes += SizeOf(*batch.chunks.back());
       // The files of a folder may differ in their columns' types.
-      if (!batch.chunks.empty() &&
-          (held_bytes >= kMaxHeldBytes ||
-           !batch.chunks[0]->rows.columns->schema()->Equals(
-               segment.chunk->rows.columns->schema()))) {
-        break;
+      if (held_bytes >= kMaxHeldBytes ||
+          !batch.chunks[0]->rows.columns->schema()->Equals(
+              segment.chunk->rows.columns->schema())) {
+        return batch::ItemRange{first, next_item_};
       }
-      batch.chunks.push_back(segment.chunk);
-      held_bytes += SizeOf(*segment.chunk);
     }
-    batch.rows.push_back({segment.chunk.get(), segment.begin + next_state_});
+    if (batch.chunks.empty() || batch.chunks.back() != segment.chunk) {
+      batch.chunks.push_back(segment.chunk);
+    }
+    batch.rows.push_back(CurrentRow());
     batch.digests.push_back(states_[next_state_].digest);
     ++batch.unended;
   }
+  if (next_item_ > first) TINE_RETURN_IF_ERROR(TrimLastChunk(batches_[first]));
   return batch::ItemRange{first, next_item_};
 }
 

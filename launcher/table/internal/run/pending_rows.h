@@ -44,12 +44,11 @@ class PendingRows final : public batch::Work<BatchPtr> {
 
  private:
   struct Row {
-    RowPlace PlaceInFile() const {
-      return {chunk->file->name, chunk->first_row + index};
-    }
+    RowPlace PlaceInFile() const { return {chunk->file->name, number}; }
 
     const Chunk* chunk = nullptr;
-    int64_t index = 0;  // In the chunk.
+    int64_t index = 0;   // In the chunk, which may be a copy of scattered rows.
+    int64_t number = 0;  // In the file.
   };
   // The rows of one range from Next. After a failure they end part by part.
   struct Batch {
@@ -63,6 +62,10 @@ class PendingRows final : public batch::Work<BatchPtr> {
   // Moves to a row that must run, failing the unreadable ones on the way.
   // Returns false at the end, or if the job is about to stop.
   absl::StatusOr<bool> SeekPendingRow();
+  Row CurrentRow() const;
+  // Replaces the batch's last chunk with a copy of just the batch's rows, if
+  // the pending rows are scattered.
+  absl::Status TrimLastChunk(Batch& batch) const;
   void ReportFailure(Row row, const absl::Status& error);
   Batches::iterator BatchOf(int64_t item);
   void EndItems(Batches::iterator batch, int64_t count);
@@ -75,6 +78,7 @@ class PendingRows final : public batch::Work<BatchPtr> {
   std::vector<RowState> states_;  // Of the cursor's segment.
   int64_t next_state_ = 0;
   int64_t next_item_ = 0;
+  bool has_gaps_ = false;  // Whether any row so far was not to be run.
   Batches batches_;
 };
 

@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "arrow/array/array_base.h"
 #include "arrow/record_batch.h"
+#include "arrow/type.h"
+#include "arrow/type_traits.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/table/internal/record/row_cursor.h"
 
@@ -46,6 +48,24 @@ class EmptyRows {
   std::string first_;
 };
 
+// An id goes into the output and into messages whole, even if its row fails.
+absl::Status CheckIdSizes(const Segment& segment) {
+  const ArrayPtr& ids = segment.chunk->rows.ids;
+  if (ids == nullptr || ids->type()->storage_id() == arrow::Type::STRING ||
+      arrow::is_primitive(ids->type()->storage_id())) {
+    return absl::OkStatus();
+  }
+  RowDigester digester(*arrow::RecordBatch::Make(
+      arrow::schema({{"", ids->type()}}), ids->length(), {ids}));
+  for (int64_t i = 0; i < segment.count; ++i) {
+    if (digester.Digest(segment.begin + i).ok()) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The id of ", Describe(segment.PlaceOf(i)),
+        " is past the limit on a row's size. Choose another `id_column`"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Survey> SurveyInput(const Job& job) {
@@ -60,6 +80,7 @@ absl::StatusOr<Survey> SurveyInput(const Job& job) {
     if (!more) break;
     const Segment& segment = cursor.segment();
     survey.all_rows += segment.count;
+    TINE_RETURN_IF_ERROR(CheckIdSizes(segment));
     if (const ArrayPtr& ids = segment.chunk->rows.ids) {
       const bool same = !survey.id_type || survey.id_type->Equals(ids->type());
       survey.id_type = same ? ids->type() : arrow::utf8();

@@ -3,6 +3,7 @@ workspace(name = "tine")
 # This file is for tools/bazel. Other projects call tine_deps() or use MODULE.bazel.
 load("//tools:arrow.bzl", "arrow_repository")
 load("//tools:libtorch.bzl", "libtorch_repository")
+load("//tools:onnx.bzl", "icu_repository", "onnxruntime_repository")
 load("//tools/cuda:toolkit.bzl", "cuda_toolkit")
 load("//tools/prebuilt:repositories.bzl", "prebuilt_repositories")
 
@@ -17,5 +18,15 @@ libtorch_repository(
 
 arrow_repository(
     name = "arrow",
+    install = True,
+)
+
+onnxruntime_repository(
+    name = "onnxruntime",
+    install = True,
+)
+
+icu_repository(
+    name = "icu",
     install = True,
 )

@@ -4,6 +4,7 @@ load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load("//tools:arrow.bzl", "arrow_repository")
 load("//tools:libtorch.bzl", "libtorch_repository")
+load("//tools:onnx.bzl", "icu_repository", "onnxruntime_repository")
 load("//tools/blis:installed.bzl", "installed_blis")
 load("//tools/cuda:toolkit.bzl", "cuda_toolkit")
 
@@ -21,6 +22,8 @@ def tine_deps():
     maybe(installed_blis, name = "blis")
     maybe(libtorch_repository, name = "libtorch")
     maybe(arrow_repository, name = "arrow")
+    maybe(onnxruntime_repository, name = "onnxruntime")
+    maybe(icu_repository, name = "icu")
     maybe(
         http_archive,
         name = "abseil-cpp",

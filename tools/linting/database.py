@@ -32,6 +32,13 @@ class OptionalLibrary:
 
 _OPTIONAL_LIBRARIES = (
     OptionalLibrary("Apache Arrow", "arrow", "(arrow|parquet)/"),
+    OptionalLibrary("ICU", "icu", "unicode/"),
+    OptionalLibrary(
+        "ONNX Runtime",
+        "onnxruntime",
+        "onnxruntime_",
+        ("include/onnxruntime/core/session",),
+    ),
     OptionalLibrary(
         "libtorch",
         "torch",

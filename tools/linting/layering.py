@@ -39,9 +39,11 @@ _OTHER_LIBRARIES = {
     "jpeglib.h": "@libjpeg_turbo//:jpeg",
     "kj/": "@capnp-cpp//src/kj:kj",
     "nlohmann/": "@nlohmann_json//:json",
+    "onnxruntime_": "//:libonnxruntime",
     "parquet/": "//:libarrow",
     "png.h": "@libpng//:libpng",
     "torch/": "//:libtorch",
+    "unicode/": "//:libicu",
     "xxhash.h": "@xxhash//:xxhash",
     "zlib.h": "@zlib//:zlib",
 }

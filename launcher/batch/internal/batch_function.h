@@ -85,7 +85,7 @@ struct JobFunction {
   }
 
   static typename Sig::Returned Run(uintptr_t address, Invocation& invocation,
-                                    Input input) {
+                                    Input&& input) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     const auto function = reinterpret_cast<Pointer>(address);
     if constexpr (std::is_void_v<State>) {

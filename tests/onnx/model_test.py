@@ -129,6 +129,50 @@ def test_the_tables_own_mask_counts(id_lists):
     job.assert_close(table["embedding"], expected)
 
 
+def test_a_mask_counts_in_any_case(id_lists):
+    expected = job.means(job.each_alone(models.encoder("m.onnx"), id_lists))
+    inputs = job.write(
+        Path("ids.csv"),
+        Input_IDs=[[*ids, 7] for ids in id_lists],
+        Attention_Mask=[[1] * len(ids) + [0] for ids in id_lists],
+    )
+    job.assert_close(results(inputs=inputs, pooling="mean")["embedding"], expected)
+
+
+def test_a_mask_of_another_name_is_used_or_refused():
+    def model(mask):
+        graph = f"""
+            lookup (int64[b, n] input_ids, int64[b, n] {mask}) => (float[b, n, 4] y)
+            {{ y = Gather(words, input_ids) }}"""
+        return models.save("m.onnx", graph, words=(10, 4))
+
+    columns = {
+        "input_ids": [[1, 2, 9]],
+        "input_mask": [[1, 1, 0]],
+        "my_mask": [[1] * 3],
+    }
+    flags = {"inputs": job.write(Path("in.parquet"), **columns), "pooling": "mean"}
+    model("my_mask")
+    assert "--feed=my_mask=attention_mask" in refusal(**flags)
+    feed = {"input_ids": np.array([[1, 2]]), "input_mask": np.array([[1, 1]])}
+    tokens = job.session(model("input_mask")).run(None, feed)[0]
+    job.assert_close(results(**flags)["embedding"], job.means(tokens))
+
+
+def test_equal_rows_do_not_show_that_batching_is_safe():
+    id_lists = [[3, 3]] * 40 + [[i, i + 1] for i in range(8)]
+    model = models.encoder("m.onnx", context=models.MEAN_OVER_THE_BATCH)
+    inputs = job.write(Path("ids.parquet"), input_ids=id_lists)
+    table = results(inputs=inputs, workers=1, batch_size=4)
+    job.assert_close(table["hidden"], job.each_alone(model, id_lists))
+
+
+def test_an_id_column_may_not_hide_an_output():
+    models.classifier("m.onnx")
+    inputs = job.write(Path("in.parquet"), pixels=[PICTURES[0].tolist()], label=[3])
+    assert "also the name of a result" in refusal(inputs=inputs, id_column="label")
+
+
 def test_a_bad_text_fails_alone_and_max_length_mends_a_long_one(text_flags):
     lines = ["fox", None, "", "fox " * 200, "quick fox"]
     model, tokenizer = models.encoder("m.onnx"), text_flags["tokenizer"]

@@ -7,7 +7,9 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "arrow/record_batch.h"
@@ -94,9 +96,23 @@ absl::StatusOr<Tokens> TokensOf(const Plan& plan,
   return Tokenize(*plan.tokenizer, *text);
 }
 
+// A table job matches the names that it is asked for in any case. Where it was
+// asked for all columns, this does the same. Null if there is no such column.
+std::shared_ptr<arrow::Array> FindColumn(const arrow::RecordBatch& table,
+                                         const std::string& name) {
+  if (auto exact = table.GetColumnByName(name)) return exact;
+  for (int i = 0; i < table.num_columns(); ++i) {
+    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(table.column_name(i)),
+                               name)) {
+      return table.column(i);
+    }
+  }
+  return nullptr;
+}
+
 absl::StatusOr<Tensor> ReadCell(const arrow::RecordBatch& table, int64_t row,
                                 const std::string& name, const Port& input) {
-  std::shared_ptr<arrow::Array> column = table.GetColumnByName(name);
+  std::shared_ptr<arrow::Array> column = FindColumn(table, name);
   // Where all columns were asked for, this is the name of an .npy file's one.
   if (!column && name == kIds && table.num_columns() == 1) {
     column = table.GetColumnByName("values");
@@ -148,7 +164,7 @@ absl::StatusOr<Row> FeedRow(const Plan& plan, const arrow::RecordBatch& table,
       return Default(feed, tokens->ids.size(), inputs[i]);
     }
     if (feed.source == Feed::Source::kColumnOrDefault &&
-        !table.GetColumnByName(feed.column)) {
+        !FindColumn(table, feed.column)) {
       return Default(feed, cells[*plan.ids].size(), inputs[i]);
     }
     return ReadCell(table, row, feed.column, inputs[i]);

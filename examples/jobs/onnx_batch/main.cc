@@ -76,7 +76,8 @@ absl::StatusOr<Settings> SettingsFromFlags(const tine::BatchOptions& options) {
       .model_outputs = absl::GetFlag(FLAGS_model_outputs),
       .normalize = absl::GetFlag(FLAGS_normalize),
       .batch_size = options.batch_size,
-      .threads = ThreadsOfWorker(options.pool)};
+      .threads = ThreadsOfWorker(options.pool),
+      .id_column = absl::GetFlag(FLAGS_id_column)};
   if (settings.model.empty() || options.inputs.empty() ||
       options.output.empty()) {
     return absl::InvalidArgumentError(
@@ -172,7 +173,7 @@ absl::StatusOr<tine::BatchReport> Run() {
   options.model_files = *files;
   options.settings = RecordedSettings(*settings);
   options.batch_size = WindowRows(*needs, options.pool);
-  options.id_column = absl::GetFlag(FLAGS_id_column);
+  options.id_column = settings->id_column;
   options.columns = needs->columns;
   return tine::RunTableJob(server->context(), options, &ProcessWindow,
                            &SetUpWorker);

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tine/examples/jobs/onnx_batch/model/session.h"
 
@@ -64,7 +65,9 @@ absl::Status PlanFeeds(const std::vector<Port>& inputs, Plan& plan) {
     const std::string column = named.contains(name) ? named.at(name) : name;
     plan.feeds.push_back({.column = column});
     if (name == kIds || column == kIds) plan.ids = i;
-    if (name == kMask || column == kMask) plan.batching.mask = i;
+    if (name == kMask || name == "input_mask" || column == kMask) {
+      plan.batching.mask = i;
+    }
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     Feed& feed = plan.feeds[i];
@@ -76,6 +79,17 @@ absl::Status PlanFeeds(const std::vector<Port>& inputs, Plan& plan) {
     }
     plan.batching.pad_values.push_back(
         plan.tokenizer && plan.ids == i ? plan.tokenizer->pad_id : 0);
+  }
+  for (const Port& input : inputs) {
+    if (plan.settings.pooling != Pooling::kMean || plan.batching.mask ||
+        !absl::StrContainsIgnoreCase(input.name, "mask")) {
+      continue;
+    }
+    return Invalid(
+        "--pooling=mean must know which tokens are padding. If the input ",
+        Describe(input),
+        " says that, name its column attention_mask, and give --feed=",
+        absl::Utf8SafeCHexEscape(input.name), "=attention_mask");
   }
   if (plan.tokenizer && !(plan.ids && plan.feeds[*plan.ids].column == kIds)) {
     return Invalid("No input of the model takes the tokenizer's input_ids. ",
@@ -121,6 +135,13 @@ absl::Status PlanOutputs(const std::vector<Port>& all, Plan& plan) {
         EmbeddingOutput(outputs, plan.settings.pooling);
     if (!output.ok()) return output.status();
     outputs = {*output};
+  }
+  const std::string& id = plan.settings.id_column;
+  if (plan.settings.gives_embedding() ? id == "embedding"
+                                      : Find(outputs, id) != nullptr) {
+    return Invalid("--id_column is ", absl::Utf8SafeCHexEscape(id),
+                   ", which is also the name of a result. Rename the column, "
+                   "or choose another");
   }
   for (const Port& output : outputs) {
     if (IsBatchOfNumbers(output)) continue;

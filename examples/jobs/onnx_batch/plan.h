@@ -38,6 +38,7 @@ struct Settings {
   bool normalize = false;
   int batch_size = 1;
   int threads = 1;
+  std::string id_column;
 
   bool gives_embedding() const {
     return pooling != Pooling::kNone || normalize;
@@ -47,7 +48,7 @@ struct Settings {
       &Settings::model, &Settings::tokenizer, &Settings::text_column,
       &Settings::max_length, &Settings::feeds, &Settings::model_outputs,
       &Settings::pooling, &Settings::normalize, &Settings::batch_size,
-      &Settings::threads);
+      &Settings::threads, &Settings::id_column);
 };
 
 // Where one input of the model comes from.

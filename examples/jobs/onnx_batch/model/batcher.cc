@@ -187,10 +187,14 @@ absl::StatusOr<std::vector<Row>> Batcher::RunChecked(Batch batch) {
     absl::StatusOr<std::vector<Row>> shortest = RunTogether(batch.last(1));
     if (!shortest.ok()) return shortest;
     alone = shortest->front();
-    ++checked_batches_;
+    // Rows that all give one result, as blank pictures do, would hide any
+    // mixing.
+    if (!std::ranges::equal(results->front(), results->back(), NearlyEqual)) {
+      ++checked_batches_;
+      checked_padded_batches_ += is_padded ? 1 : 0;
+    }
   }
   if (alone && is_padded) {
-    ++checked_padded_batches_;
     output_shapes_.clear();
     for (size_t i = 0; i < alone->size(); ++i) {
       const Tensor& output = (*alone)[i];

@@ -404,15 +404,17 @@ void StartNamedThread(const std::string& name) {
 }
 
 TEST_P(LaunchTest, AServerNamesTheThreadsThatItRefuses) {
-  if (test::kThreadSanitizer)
+  if (test::kThreadSanitizer) {
     GTEST_SKIP() << "TSan's own threads vary after a fork";
+  }
   EXPECT_TRUE(Fails(LaunchForkServer(context(), &StartNamedThread, "uploader"),
                     Code::kFailedPrecondition, "named uploader."));
 }
 
 TEST_P(LaunchTest, AServerForksBesideThreadsThatAreSafe) {
-  if (test::kThreadSanitizer)
+  if (test::kThreadSanitizer) {
     GTEST_SKIP() << "TSan's own threads vary after a fork";
+  }
   Context allowing = context();
   allowing.process.fork_safe_threads = {"a-name-longer-than-the-kernel-keeps"};
   for (const char* name : {"jemalloc_bg_thd", "a-name-longer-t"}) {

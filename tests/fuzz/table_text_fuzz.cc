@@ -77,7 +77,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     CheckRows(path, bytes, {.columns = {"text"}, .id = "id"});
   }
   CheckPrefixes(bytes, {.delimiter = ',', .padded = true});
-  CheckPrefixes(bytes, {.delimiter = '\t', .row_cells = 2});
+  CheckPrefixes(bytes,
+                {.delimiter = '\t', .row_cells = 2, .has_stray_quotes = true});
   CheckPrefixes(bytes, {});
   return 0;
 }

@@ -145,11 +145,17 @@ TEST(CsvTest, EmptyCellsAtTheEndCount) {
               ElementsAre(R"("1" "a")"));
 }
 
-TEST(CsvTest, QuotesAroundWholeRowsOfATsvFileAreText) {
-  EXPECT_THAT(Read("a.tsv", "id\ttext\n1\t\"Stop.\n2\tb\r\n\n3\tNow.\"\n"),
-              ElementsAre(R"("1" "\"Stop.")", R"("2" "b")", R"("3" "Now.\"")"));
-  EXPECT_THAT(Read("a.tsv", "text\tid\n\"a\t1\nb\"\t2\n"),
-              ElementsAre(R"("1" "\"a")", R"("2" "b\"")"));
+TEST(CsvTest, QuotesAroundWholeRowsAreTextInATsvFileThatQuotesNothing) {
+  EXPECT_THAT(
+      Read("a.tsv", "id\ttext\n1\t\"Stop.\n2\tb\r\n\n3\tNow.\"\n4\t5\" nail\n"),
+      ElementsAre(R"("1" "\"Stop.")", R"("2" "b")", R"("3" "Now.\"")",
+                  R"("4" "5\" nail")"));
+  EXPECT_THAT(
+      Read("a.tsv", "text\tid\n\"Hi\" she said\t0\n\"a\t1\nb\"\t2\n"),
+      ElementsAre(R"("0" "\"Hi\" she said")", R"("1" "\"a")", R"("2" "b\"")"));
+  // As Python's csv module and spreadsheets write a line break and a tab.
+  EXPECT_THAT(Read("a.tsv", "id\ttext\n1\t\"a\nb\tc\"\n2\td\n"),
+              ElementsAre(R"("1" "a\u000ab\u0009c")", R"("2" "d")"));
   for (const char* contents :
        {"id\ttext\n1\t\"a\nb\"\n", "id\ttext\t\n1\t\"a\nb\"\t\n",
         "text\tid\n\"a\nb\"\t1\n"}) {
@@ -253,10 +259,10 @@ TEST(TextTest, AQuotedCellPastTheLimitFailsWithAllItsLines) {
               ElementsAre(StartsWith("!Line 2: A quoted cell is not closed"),
                           R"("2")", R"("3")", R"("4")"));
   EXPECT_THAT(Read("a.tsv",
-                   absl::StrCat("id\ttext\n1\t\"a\n2\t", half, "\n3\t", half,
-                                "\n4\td\"\n"),
+                   absl::StrCat("id\ttext\n0\t5\" nail\n1\t\"a\n2\t", half,
+                                "\n3\t", half, "\n4\td\"\n"),
                    {.columns = {"id"}}),
-              ElementsAre(R"("1")", R"("2")", R"("3")", R"("4")"));
+              ElementsAre(R"("0")", R"("1")", R"("2")", R"("3")", R"("4")"));
 }
 
 TEST(JsonLinesTest, EveryValueArrivesAsText) {

@@ -322,6 +322,18 @@ size_t CellsOfRows(const Choice& choice) {
   return header.record.cells;
 }
 
+bool HasStrayQuotes(std::string_view sample, CsvDialect dialect) {
+  std::string unused;
+  for (size_t at = 0; at < sample.size(); unused.clear()) {
+    const std::optional<CsvRecord> record = ScanCsvRecord(
+        sample.substr(at), /*more_follows=*/true, dialect, kEveryCell, unused);
+    if (!record) return false;
+    if (record->has_stray_quote) return true;
+    at += record->length + 1;
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::StatusOr<CsvHeader> FindCsvHeader(
@@ -357,6 +369,7 @@ absl::StatusOr<CsvHeader> FindCsvHeader(
   if (wanted.empty()) TINE_RETURN_IF_ERROR(CheckIsHeader(*choice));
   CsvHeader header = choice->get().header;
   header.dialect.row_cells = CellsOfRows(*choice);
+  header.dialect.has_stray_quotes = HasStrayQuotes(sample, header.dialect);
   return header;
 }
 

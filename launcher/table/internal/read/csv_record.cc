@@ -35,7 +35,7 @@ class TsvLines {
   TsvLines(CsvDialect dialect, size_t cells_before)
       : row_cells_(dialect.row_cells),
         tabs_(cells_before),
-        are_rows_(dialect.delimiter == '\t') {}
+        are_rows_(dialect.delimiter == '\t' && dialect.has_stray_quotes) {}
 
   void Add(char c) {
     if (IsLineBreak(c)) {
@@ -186,6 +186,8 @@ std::optional<CsvRecord> ScanCsvRecord(std::string_view text, bool more_follows,
     if (record.has_bad_quote) break;
     ++record.cells;
     if (IsFilled(cell, dialect)) record.filled_cells = record.cells;
+    record.has_stray_quote |=
+        cell.kind == Cell::Kind::kPlain && absl::StrContains(cell.text, '"');
     // Arrow's parser can miss a delimiter that comes soon after a zero byte.
     record.has_zero_byte |= absl::StrContains(cell.text, '\0');
     if (appended < width && !record.has_zero_byte) {

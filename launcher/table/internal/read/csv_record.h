@@ -25,6 +25,10 @@ struct CsvDialect {
   // How many cells the file's rows have, with any empty ones that they all end
   // with. It is 0 while the header is being sought.
   size_t row_cells = 0;
+  // Whether the file's first MiB has a quote that a writer which quotes its
+  // cells would not have left. Between tabs, quotes around whole rows are then
+  // text.
+  bool has_stray_quotes = false;
 };
 
 struct CsvRecord {
@@ -38,6 +42,8 @@ struct CsvRecord {
   // text instead, since many of those files quote nothing.
   bool has_bad_quote = false;
   bool has_zero_byte = false;
+  // A cell that is not quoted holds a quote.
+  bool has_stray_quote = false;
 
   bool is_blank() const { return filled_cells == 0 && !has_bad_quote; }
 };

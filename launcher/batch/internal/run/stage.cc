@@ -13,8 +13,9 @@ void Stage::Add(Running running) {
 std::vector<Stage::Running> Stage::TakeEnded() {
   CountBusyTime();
   std::vector<Running> ended;
-  for (const TaskId id : TakeFinished())
+  for (const TaskId id : TakeFinished()) {
     ended.push_back(std::move(running_.extract(id).mapped()));
+  }
   return ended;
 }
 

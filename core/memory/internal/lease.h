@@ -53,6 +53,8 @@ absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork);
 class LeasedStorage : public Storage {
  public:
   absl::Status CheckWritable() const override;
+  // Whether it maps the pages of a buffer that arrived in a message.
+  virtual bool received() const { return false; }
 
  protected:
   using Storage::Storage;

@@ -105,6 +105,7 @@ class IncomingStorage final : public LeasedStorage {
   }
 
   const Mapping* pages() const override { return contents_.get(); }
+  bool received() const override { return true; }
   bool can_hand_over() const override { return descriptor_ && !inherited(); }
 
   // The handle names no owner, so the next receiver does not cache its mapping.
@@ -186,7 +187,9 @@ absl::StatusOr<StoragePtr> ImportLease(const Handle& handle) {
 }
 
 bool IsReceivedBuffer(const Storage& storage) {
-  return dynamic_cast<const IncomingStorage*>(&storage) != nullptr;
+  // Only a LeasedStorage can be handed over. A dynamic_cast would need RTTI.
+  return storage.can_hand_over() &&
+         static_cast<const LeasedStorage&>(storage).received();
 }
 
 void ForgetBuffersOf(pid_t owner) { PerProcess<MappingCache>().Forget(owner); }

@@ -18,7 +18,7 @@ namespace tine::internal {
 // Thread-safe.
 absl::StatusOr<StoragePtr> ImportLease(const Handle& handle);
 
-// Whether `storage` came from ImportLease, and maps the sender's own pages.
+// Whether `storage` came from ImportLease, and can be handed on.
 bool IsReceivedBuffer(const Storage& storage);
 
 // Drops the cached mappings of the buffers of `owner`, a process that will send

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -32,6 +33,16 @@ std::istringstream StatFields(const std::filesystem::path& process) {
 }
 
 }  // namespace
+
+absl::Duration PatienceFromEnvironment() {
+  const char* text = std::getenv("TINE_TEST_PATIENCE");
+  absl::Duration patience = absl::Seconds(60);
+  if (text != nullptr && !absl::ParseDuration(text, &patience)) {
+    std::fputs("TINE_TEST_PATIENCE must be a duration, such as 15s\n", stderr);
+    std::_Exit(2);
+  }
+  return patience;
+}
 
 testing::AssertionResult Fails(const absl::Status& status,
                                absl::StatusCode code, std::string_view text) {

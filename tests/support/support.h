@@ -22,8 +22,10 @@
 
 namespace tine::test {
 
-// How long any one wait may take before it counts as a hang.
-inline constexpr absl::Duration kPatience = absl::Seconds(60);
+// How long any one wait may take before it counts as a hang: a minute, or what
+// TINE_TEST_PATIENCE says, such as "15s".
+absl::Duration PatienceFromEnvironment();
+inline const absl::Duration kPatience = PatienceFromEnvironment();
 
 // Whether the test was built with each sanitizer.
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER

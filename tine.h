@@ -40,6 +40,7 @@
 #include "tine/launcher/process/fork_server.h"
 #include "tine/launcher/process/init.h"
 #include "tine/launcher/process/process.h"
+#include "tine/launcher/process/seed.h"
 #include "tine/serialization/codec.h"
 #include "tine/serialization/formats/npy.h"
 #include "tine/serialization/formats/safetensors.h"

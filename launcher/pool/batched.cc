@@ -18,11 +18,11 @@ absl::StatusOr<FutureHandle> BatchedHandle::TrySubmit(
 }
 
 MapCursor BatchedHandle::StartMap(MapOptions options, bool ordered,
-                                  std::unique_ptr<MapSource> source) const {
-  if (!pool_) return MapCursor(nullptr);
+                                  MapSourceMaker make_source) const {
+  if (!pool_) return MapCursor(InertHandleError());
   return MapCursor(std::make_shared<MapState>(pool_.shared(), batcher_.shared(),
                                               std::move(options), ordered,
-                                              std::move(source)));
+                                              make_source()));
 }
 
 }  // namespace tine::internal

@@ -41,6 +41,8 @@ class PoolCore;
 // The part of a BatchedFunction that does not depend on its types.
 class BatchedHandle {
  public:
+  // `pool` is null for an inert pool, and `batcher` if there was no memory for
+  // it.
   BatchedHandle(std::shared_ptr<PoolCore> pool,
                 std::shared_ptr<Batcher> batcher)
       : pool_(std::move(pool)), batcher_(std::move(batcher)) {}
@@ -49,7 +51,7 @@ class BatchedHandle {
   absl::StatusOr<FutureHandle> TrySubmit(const TaskOptions& options,
                                          ValueWriter item) const;
   MapCursor StartMap(MapOptions options, bool ordered,
-                     std::unique_ptr<MapSource> source) const;
+                     MapSourceMaker make_source) const;
 
  private:
   Owned<PoolCore> pool_;
@@ -114,10 +116,12 @@ class BatchedFunction {
   MapResults<Result, kOrdered> MakeMap(MapOptions options,
                                        Range&& range) const {
     // An item names no function: the batch that it joins does.
-    auto source = std::make_unique<internal::RangeSource<Item, Range>>(
-        nullptr, 0, std::forward<Range>(range));
+    const auto make_source = [&] {
+      return std::make_unique<internal::RangeSource<Item, Range>>(
+          nullptr, 0, std::forward<Range>(range));
+    };
     return internal::Factory::Make<MapResults<Result, kOrdered>>(
-        handle_.StartMap(std::move(options), kOrdered, std::move(source)));
+        handle_.StartMap(std::move(options), kOrdered, make_source));
   }
 
   internal::BatchedHandle handle_;

@@ -78,7 +78,9 @@ absl::Status FutureHandle::Finish(absl::Duration timeout,
   return internal::HeldResult::Decode(result, read);
 }
 
-absl::Status FutureHandle::CallWhenDone(internal::TaskCallback callback) {
+absl::Status FutureHandle::CallWhenDone(
+    absl::FunctionRef<internal::TaskCallback()> make) {
+  internal::TaskCallback callback = make();
   if (!task_) return internal::InertHandleError();
   // Before the lock, for the same reason as in TaskWait.
   std::shared_ptr<internal::PoolCore> pool;
@@ -96,17 +98,19 @@ absl::Status FutureHandle::CallWhenDone(internal::TaskCallback callback) {
 }
 
 absl::StatusOr<size_t> internal::WaitForAnyFuture(
-    absl::Span<const FutureHandle* const> futures, absl::Duration timeout) {
-  if (futures.empty()) {
+    size_t count, absl::FunctionRef<const FutureHandle*(size_t)> future_at,
+    absl::Duration timeout) {
+  if (count == 0) {
     return absl::InvalidArgumentError("WaitAny needs at least one future");
   }
-  for (const FutureHandle* future : futures) {
+  for (size_t i = 0; i < count; ++i) {
+    const FutureHandle* future = future_at(i);
     if (future == nullptr || !future->task_) return InertHandleError();
   }
   size_t index = 0;
   const auto any_done = [&] {
-    for (index = 0; index < futures.size(); ++index) {
-      if (futures[index]->task_->done()) return true;
+    for (index = 0; index < count; ++index) {
+      if (future_at(index)->task_->done()) return true;
     }
     return false;
   };

@@ -30,9 +30,11 @@ namespace internal {
 struct Task;
 class Submitter;
 absl::StatusOr<size_t> WaitForAnyFuture(
-    absl::Span<const FutureHandle* const> futures, absl::Duration timeout);
+    size_t count, absl::FunctionRef<const FutureHandle*(size_t)> future_at,
+    absl::Duration timeout);
 // Decodes a finished task's result with the reader, which is null for void.
 using ResultSource = absl::FunctionRef<absl::Status(const ValueReader*)>;
+using TaskCallback = absl::AnyInvocable<void(ResultSource)>;
 }  // namespace internal
 
 // Counts from 1 in each pool.
@@ -58,13 +60,14 @@ class FutureHandle {
  protected:
   absl::Status Finish(absl::Duration timeout,
                       const internal::ValueReader* read) const;
-  absl::Status CallWhenDone(
-      absl::AnyInvocable<void(internal::ResultSource)> callback);
+  // It calls `make` itself, so as to catch a failed allocation.
+  absl::Status CallWhenDone(absl::FunctionRef<internal::TaskCallback()> make);
 
  private:
   friend class internal::Submitter;
   friend absl::StatusOr<size_t> internal::WaitForAnyFuture(
-      absl::Span<const FutureHandle* const> futures, absl::Duration timeout);
+      size_t count, absl::FunctionRef<const FutureHandle*(size_t)> future_at,
+      absl::Duration timeout);
 
   explicit FutureHandle(std::shared_ptr<internal::Task> task);
 
@@ -80,6 +83,7 @@ class Future : public FutureHandle {
   // channel's end; large tensors then share memory with the first call's.
   // Besides the function's own error:
   //   kUnknown: it threw.
+  //   kResourceExhausted: this process or the worker ran out of memory.
   //   kAborted: its worker died.
   //   kDeadlineExceeded: it ran past its timeout; or, if done() is false,
   //     `timeout` passed and the task goes on.
@@ -96,10 +100,12 @@ class Future : public FutureHandle {
   // future is gone by then. Callbacks run one at a time on a thread of their
   // own, with no lock held. They may submit and wait, and must not throw.
   absl::Status OnDone(absl::AnyInvocable<void(internal::Outcome<T>)> callback) {
-    return CallWhenDone(
-        [callback = std::move(callback)](internal::ResultSource take) mutable {
-          callback(internal::TakeOutcome<T>(take));
-        });
+    return CallWhenDone([&] {
+      return [callback =
+                  std::move(callback)](internal::ResultSource take) mutable {
+        callback(internal::TakeOutcome<T>(take));
+      };
+    });
   }
 
  private:
@@ -114,17 +120,16 @@ template <typename = void>  // So that WaitAny({}) means the one for processes.
 absl::StatusOr<size_t> WaitAny(
     absl::Span<const FutureHandle* const> futures,
     absl::Duration timeout = absl::InfiniteDuration()) {
-  return internal::WaitForAnyFuture(futures, timeout);
+  return internal::WaitForAnyFuture(
+      futures.size(), [&](size_t i) { return futures[i]; }, timeout);
 }
 
 template <typename T>
 absl::StatusOr<size_t> WaitAny(
     const std::vector<Future<T>>& futures,
     absl::Duration timeout = absl::InfiniteDuration()) {
-  std::vector<const FutureHandle*> handles;
-  handles.reserve(futures.size());
-  for (const Future<T>& future : futures) handles.push_back(&future);
-  return internal::WaitForAnyFuture(handles, timeout);
+  return internal::WaitForAnyFuture(
+      futures.size(), [&](size_t i) { return &futures[i]; }, timeout);
 }
 
 }  // namespace tine

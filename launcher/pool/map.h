@@ -22,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/launcher/internal/handle/factory.h"
@@ -32,12 +33,23 @@
 namespace tine {
 namespace internal {
 
+class MapSource;
 class MapState;
+
+// A map's source is made inside the call that starts the map, where a failed
+// allocation can be caught.
+using MapSourceMaker = absl::FunctionRef<std::unique_ptr<MapSource>()>;
+
+// Calls `run`, and returns kResourceExhausted if it throws std::bad_alloc. It
+// is not a template, so that programs built without exceptions can include
+// this.
+absl::Status RunIfMemoryAllows(absl::FunctionRef<void()> run);
 
 class MapCursor {
  public:
-  explicit MapCursor(std::shared_ptr<MapState> state)
-      : state_(std::move(state)) {}
+  // A map that could not start gives its error as its one result.
+  explicit MapCursor(absl::StatusOr<std::shared_ptr<MapState>> state)
+      : state_(state.value_or(nullptr)), failure_(state.status()) {}
 
   // Waits for the next result and gives its index; nothing at the end.
   std::optional<size_t> Advance();
@@ -47,7 +59,8 @@ class MapCursor {
 
  private:
   Owned<MapState> state_;
-  bool said_inert_ = false;
+  absl::Status failure_;
+  bool gave_failure_ = false;
 };
 
 }  // namespace internal
@@ -113,7 +126,9 @@ auto Collect(MapResults<T> results) {
     std::vector<T> values;
     for (absl::StatusOr<T>& result : results) {
       if (!result.ok()) return All(result.status());
-      values.push_back(*std::move(result));
+      const absl::Status kept =
+          RunIfMemoryAllows([&] { values.push_back(*std::move(result)); });
+      if (!kept.ok()) return All(kept);
     }
     return All(std::move(values));
   }

@@ -30,6 +30,9 @@ struct PoolOptions {
   // How many tasks may wait for a worker before Submit blocks. 0 means any
   // number. A map has a bound of its own instead.
   size_t max_queued = 0;
+  // How long a worker, or a replacement, may take to start and run its setup
+  // before it is killed. That counts as a failed setup.
+  absl::Duration setup_timeout = absl::InfiniteDuration();
 };
 
 struct TaskOptions {

@@ -240,12 +240,11 @@ absl::StatusOr<FutureHandle> PoolHandle::TrySubmitCall(
   return internal::Submitter(core_.get()).TrySubmit(options, call);
 }
 
-internal::MapCursor PoolHandle::StartMap(
-    MapOptions options, bool ordered,
-    std::unique_ptr<internal::MapSource> source) {
-  if (!core_) return internal::MapCursor(nullptr);
+internal::MapCursor PoolHandle::StartMap(MapOptions options, bool ordered,
+                                         internal::MapSourceMaker make_source) {
+  if (!core_) return internal::MapCursor(InertHandleError());
   return internal::MapCursor(std::make_shared<internal::MapState>(
-      core_.shared(), nullptr, std::move(options), ordered, std::move(source)));
+      core_.shared(), nullptr, std::move(options), ordered, make_source()));
 }
 
 internal::BatchedHandle PoolHandle::MakeBatched(internal::Thunk thunk,

@@ -115,7 +115,7 @@ class PoolHandle {
   absl::StatusOr<FutureHandle> TrySubmitCall(const TaskOptions& options,
                                              const internal::Call& call);
   internal::MapCursor StartMap(MapOptions options, bool ordered,
-                               std::unique_ptr<internal::MapSource> source);
+                               internal::MapSourceMaker make_source);
   internal::BatchedHandle MakeBatched(internal::Thunk thunk, uintptr_t function,
                                       BatchingOptions options) const;
 
@@ -249,13 +249,15 @@ class Pool : public PoolHandle {
     const internal::Call call =
         internal::MakeCall<internal::SendResult, StateFor<Function>>(
             function, no_arguments);
-    auto source = std::make_unique<
-        internal::RangeSource<Item, Range, internal::Stored<Extras>...>>(
-        call.thunk, call.function, std::forward<Range>(range),
-        std::forward<Extras>(extras)...);
+    const auto make_source = [&] {
+      return std::make_unique<
+          internal::RangeSource<Item, Range, internal::Stored<Extras>...>>(
+          call.thunk, call.function, std::forward<Range>(range),
+          std::forward<Extras>(extras)...);
+    };
     return internal::Factory::Make<
         MapResults<internal::ResultOf<Function>, kOrdered>>(
-        StartMap(std::move(options), kOrdered, std::move(source)));
+        StartMap(std::move(options), kOrdered, make_source));
   }
 };
 
@@ -270,8 +272,8 @@ absl::StatusOr<Pool<>> LaunchPool(const Context& context,
 // state, and need not be sendable. Large tensors in the arguments are held once
 // for all workers, copy-on-write.
 //
-// A worker whose setup fails three times in a row is given up. When none is
-// left, the pool and all its tasks fail with the cause.
+// A worker whose setup fails or times out three times in a row is given up.
+// When none is left, the pool and all its tasks fail with the cause.
 template <typename Function>
 absl::StatusOr<Pool<internal::ResultOf<Function>>> LaunchPool(
     const Context& context, PoolOptions options, Function setup,

@@ -121,19 +121,26 @@ absl::Status ProcessHandle::Finish(absl::Duration timeout,
 
 absl::StatusOr<size_t> WaitAny(absl::Span<const ProcessHandle* const> processes,
                                absl::Duration timeout) {
-  using internal::ProcessAccess;
-  if (processes.empty()) {
+  return internal::WaitForAnyProcess(
+      processes.size(), [&](size_t i) { return processes[i]; }, timeout);
+}
+
+absl::StatusOr<size_t> internal::WaitForAnyProcess(
+    size_t count, absl::FunctionRef<const ProcessHandle*(size_t)> process_at,
+    absl::Duration timeout) {
+  if (count == 0) {
     return absl::InvalidArgumentError("WaitAny needs at least one process");
   }
-  for (const ProcessHandle* process : processes) {
+  for (size_t i = 0; i < count; ++i) {
+    const ProcessHandle* process = process_at(i);
     if (process == nullptr || !ProcessAccess::child(*process)) {
       return InertHandleError();
     }
   }
   size_t index = 0;
   const auto any_exited = [&] {
-    for (index = 0; index < processes.size(); ++index) {
-      if (ProcessAccess::child(*processes[index])->exited()) return true;
+    for (index = 0; index < count; ++index) {
+      if (ProcessAccess::child(*process_at(index))->exited()) return true;
     }
     return false;
   };

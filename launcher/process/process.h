@@ -20,6 +20,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -117,6 +118,10 @@ namespace internal {
 absl::StatusOr<ProcessHandle> LaunchCall(const Context& context,
                                          const Call& call, bool is_closure);
 
+absl::StatusOr<size_t> WaitForAnyProcess(
+    size_t count, absl::FunctionRef<const ProcessHandle*(size_t)> process_at,
+    absl::Duration timeout);
+
 template <typename T>
 absl::StatusOr<Process<T>> Typed(absl::StatusOr<ProcessHandle> handle) {
   if (!handle.ok()) return handle.status();
@@ -175,10 +180,8 @@ template <typename T>
 absl::StatusOr<size_t> WaitAny(
     const std::vector<Process<T>>& processes,
     absl::Duration timeout = absl::InfiniteDuration()) {
-  std::vector<const ProcessHandle*> handles;
-  handles.reserve(processes.size());
-  for (const Process<T>& process : processes) handles.push_back(&process);
-  return WaitAny(handles, timeout);
+  return internal::WaitForAnyProcess(
+      processes.size(), [&](size_t i) { return &processes[i]; }, timeout);
 }
 
 }  // namespace tine

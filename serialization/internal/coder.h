@@ -36,6 +36,9 @@ class Coder {
 
 class Encoder : public Coder {
  public:
+  // False if it only measures the value, and so must run no hook of the user's.
+  virtual bool runs_hooks() const { return true; }
+
   virtual void WriteBool(bool value) = 0;
   virtual void WriteSigned(int64_t value) = 0;
   virtual void WriteUnsigned(uint64_t value) = 0;

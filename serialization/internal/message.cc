@@ -4,8 +4,10 @@
 #include <capnp/serialize.h>
 #include <kj/io.h>
 
+#include <new>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/serialization/codec.h"
 #include "tine/serialization/internal/message_decoder.h"
@@ -13,6 +15,20 @@
 
 namespace tine::internal {
 namespace {
+
+// Reports a failed allocation as C++ does, and not with a kj::Exception.
+class Builder final : public capnp::MallocMessageBuilder {
+ public:
+  using MallocMessageBuilder::MallocMessageBuilder;
+
+  kj::ArrayPtr<capnp::word> allocateSegment(capnp::uint words) override {
+    try {
+      return MallocMessageBuilder::allocateSegment(words);
+    } catch (const kj::Exception&) {
+      throw std::bad_alloc();
+    }
+  }
+};
 
 std::string Flatten(capnp::MessageBuilder& builder) {
   std::string bytes(
@@ -26,28 +42,31 @@ std::string Flatten(capnp::MessageBuilder& builder) {
 }  // namespace
 
 absl::StatusOr<Message> EncodeMessage(Destination destination,
-                                      ValueWriter write) {
+                                      ValueWriter write) try {
   // Most tasks' messages fit in this buffer, so that only their body is
   // allocated.
   alignas(capnp::word) std::byte scratch[512] = {};
-  capnp::MallocMessageBuilder builder(
-      kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch),
-                   sizeof scratch / (sizeof(capnp::word))));
+  Builder builder(kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch),
+                               sizeof scratch / (sizeof(capnp::word))));
   Message message;
   TINE_RETURN_IF_ERROR(
       MessageEncoder(destination, builder.initRoot<schema::Value>(), message)
           .Run(write));
   message.body = Flatten(builder);
   return message;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::Status DecodeMessage(const Message& message, ValueReader read) {
+absl::Status DecodeMessage(const Message& message, ValueReader read) try {
   return MessageDecoder(message).Run(read);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<std::string> EncodeEnvelope(std::string_view type,
                                            ValueWriter write) {
-  capnp::MallocMessageBuilder builder;
+  Builder builder;
   schema::Envelope::Builder envelope = builder.initRoot<schema::Envelope>();
   envelope.setMagic(kEnvelopeMagic);
   envelope.setVersion(kEnvelopeVersion);

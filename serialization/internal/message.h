@@ -59,7 +59,7 @@ enum class Destination : uint8_t {
 };
 
 // Encodes or decodes a message's one value through the callback. An exception
-// from a user's hook becomes the returned status.
+// from a user's hook, or a failed allocation, becomes the returned status.
 absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write);
 absl::Status DecodeMessage(const Message& message, ValueReader read);

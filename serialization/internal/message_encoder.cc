@@ -3,7 +3,6 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "tine/core/memory/internal/heap.h"
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/lease_import.h"
@@ -13,7 +12,6 @@
 #include "tine/core/os/internal/status.h"
 #include "tine/core/tensor/internal/access.h"
 #include "tine/core/tensor/internal/strided_copy.h"
-#include "tine/serialization/codec.h"
 #include "tine/serialization/internal/compact_layout.h"
 
 namespace tine::internal {
@@ -22,7 +20,10 @@ namespace {
 // Tensors in the body are copied more often than those in a buffer, so only
 // this many bytes of small ones go there.
 constexpr size_t kInlineTensorBudget = 128 << 10;
-constexpr size_t kBytesPerValue = 24;
+
+// A message that grows past this is measured whole before more is copied, so
+// that one which is past a limit does not first fill the memory.
+constexpr size_t kMeasuredFrom = 16 << 20;
 
 void SetStrides(schema::Tensor::Builder out, Dims strides) {
   out.setStrides(kj::arrayPtr(strides.data(), strides.size()));
@@ -31,12 +32,13 @@ void SetStrides(schema::Tensor::Builder out, Dims strides) {
 }  // namespace
 
 absl::Status MessageEncoder::Run(ValueWriter write) {
+  write_.emplace(write);
   try {
     write(*this);
+    if (ok() && bulk_index_) Fail(FillBulk());
   } catch (...) {
     Fail(CurrentExceptionStatus());
   }
-  if (ok() && bulk_index_) Fail(FillBulk());
   return status();
 }
 
@@ -49,17 +51,12 @@ schema::Value::Builder MessageEncoder::Next() {
   return root_;
 }
 
-bool MessageEncoder::CountBytes(size_t bytes) {
-  if (!ok()) return false;
-  if (bytes > kMaxStringBytes) {
-    Fail(absl::ResourceExhaustedError(absl::StrCat(
-        "A string, vector or stored tensor of ", bytes,
-        " bytes is past the limit of 512 MiB. Split it; or send it as a "
-        "Tensor, and store that with WriteSafetensors")));
-  } else if ((counted_bytes_ += bytes) > kMaxMessageBytes) {
-    Fail(absl::ResourceExhaustedError(
-        "A message is past the limit of 2 GiB. Split it, or put its large "
-        "parts in tensors"));
+bool MessageEncoder::Admit(absl::Status counted) {
+  Fail(std::move(counted));
+  if (ok() && size_.total() > kMeasuredFrom && write_) {
+    const ValueWriter write = *write_;
+    write_.reset();
+    Fail(CheckSize(write, destination_ == Destination::kStored));
   }
   return ok();
 }
@@ -81,7 +78,7 @@ void MessageEncoder::WriteReal(double value) {
 }
 
 void MessageEncoder::WriteBytes(const void* data, size_t size) {
-  if (!CountBytes(size)) return;
+  if (!ok() || !Admit(size_.AddBytes(size))) return;
   capnp::Data::Builder bytes = Next().initBytes(static_cast<unsigned>(size));
   if (size > 0) std::memcpy(bytes.begin(), data, size);
 }
@@ -104,18 +101,7 @@ void MessageEncoder::WriteDescriptor(DescriptorPtr descriptor) {
 }
 
 void MessageEncoder::BeginList(size_t count) {
-  if (lists_.size() >= kMaxNesting) {
-    Fail(absl::ResourceExhaustedError(
-        absl::StrCat("A value is nested past the limit of ", kMaxNesting,
-                     " levels. Flatten it in a state hook")));
-  }
-  if (count > kMaxStringBytes / kBytesPerValue) {
-    Fail(absl::ResourceExhaustedError(
-        absl::StrCat("A container of ", count, " values is past the limit of ",
-                     kMaxStringBytes / kBytesPerValue,
-                     ". Split it, or use a vector of numbers or a Tensor")));
-  }
-  if (!CountBytes(count * kBytesPerValue)) return;
+  if (!ok() || !Admit(size_.AddList(count, lists_.size()))) return;
   lists_.push_back({Next().initList(static_cast<unsigned>(count))});
 }
 
@@ -128,7 +114,7 @@ void MessageEncoder::EndList() {
 }
 
 void MessageEncoder::WriteTensor(const Tensor& tensor) {
-  if (!CountBytes(64 + 2 * sizeof(int64_t) * tensor.rank())) return;
+  if (!ok() || !Admit(size_.AddTensor(tensor))) return;
   schema::Tensor::Builder out = Next().initTensor();
   out.setDtype(static_cast<schema::DType>(tensor.dtype()));
   out.setShape(kj::arrayPtr(tensor.shape().data(), tensor.shape().size()));
@@ -221,7 +207,7 @@ absl::Status MessageEncoder::CopyElements(const Tensor& tensor,
   if (destination_ == Destination::kStored ||
       (bytes <= kLargestSlabPiece &&
        inline_tensor_bytes_ + bytes <= kInlineTensorBudget)) {
-    if (!CountBytes(bytes)) return status();
+    if (!Admit(size_.AddBytes(bytes))) return status();
     inline_tensor_bytes_ += bytes;
     CopyToDense(reinterpret_cast<std::byte*>(
                     out.initElements(static_cast<unsigned>(bytes)).begin()),

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "tine/serialization/internal/coder.h"
 #include "tine/serialization/internal/message.h"
+#include "tine/serialization/internal/size_counter.h"
 #include "tine/serialization/value.capnp.h"
 
 namespace tine::internal {
@@ -49,10 +50,9 @@ class MessageEncoder final : public Encoder {
   };
 
   schema::Value::Builder Next();
-  // Counts the `bytes` of one string, list or tensor against the size limits,
-  // before they are allocated. Past a limit, fails the encoder and returns
-  // false.
-  bool CountBytes(size_t bytes);
+  // Takes what `size_` said of a string, list or tensor that is about to be
+  // allocated. Past a limit, fails the encoder and returns false.
+  bool Admit(absl::Status counted);
 
   absl::Status PlaceTensor(const Tensor& tensor, schema::Tensor::Builder out);
   absl::Status AttachStorage(const Tensor& tensor, schema::Tensor::Builder out);
@@ -66,7 +66,9 @@ class MessageEncoder final : public Encoder {
   schema::Value::Builder root_;
   Message& message_;
   absl::InlinedVector<OpenList, 4> lists_;
-  size_t counted_bytes_ = 0;
+  SizeCounter size_;
+  // What Run was given, until the value has been measured.
+  std::optional<ValueWriter> write_;
   size_t inline_tensor_bytes_ = 0;
   // The storages that the message has already, each with its attachment's index
   // if it has one.

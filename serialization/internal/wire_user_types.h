@@ -65,6 +65,7 @@ struct HookedWire {
                 "absl::StatusOr<T> TineFromState(State)`, not a base class's");
 
   static void Write(Encoder& encoder, const T& value) {
+    if (!encoder.runs_hooks()) return;
     const Returned state = GetState(value);
     if constexpr (std::same_as<Returned, State>) {
       Encode(encoder, state);

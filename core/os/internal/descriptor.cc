@@ -7,8 +7,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <span>
+#include <tuple>
+#include <utility>
 #include <vector>
 
+#include "tine/core/os/fd.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -56,8 +59,11 @@ absl::StatusOr<DescriptorPair> MakePair(std::string_view action,
   const ForkGuard guard;
   int ends[2];
   if (make(ends) != 0) return ErrnoError(errno, action);
-  return DescriptorPair{Descriptor::Adopt(guard, OnFork::kClose, ends[0]),
-                        Descriptor::Adopt(guard, OnFork::kClose, ends[1])};
+  Fd second(ends[1]);
+  DescriptorPtr first = Descriptor::Adopt(guard, OnFork::kClose, ends[0]);
+  return DescriptorPair{
+      std::move(first),
+      Descriptor::Adopt(guard, OnFork::kClose, second.release())};
 }
 
 }  // namespace
@@ -78,7 +84,16 @@ absl::StatusOr<DescriptorPtr> Descriptor::Duplicate(OnFork on_fork, int fd) {
 
 DescriptorPtr Descriptor::Adopt(const ForkGuard& guard, OnFork on_fork,
                                 int fd) {
-  return std::make_shared<Descriptor>(guard, on_fork, fd);
+  Fd owned(fd);
+  // In a program that closed its stdout, a stray printf must not reach a
+  // tensor.
+  if (fd < kFirstAfterStdio) {
+    Fd moved(fcntl(fd, F_DUPFD_CLOEXEC, kFirstAfterStdio));
+    if (moved.valid()) owned = std::move(moved);
+  }
+  auto descriptor = std::make_shared<Descriptor>(guard, on_fork, owned.get());
+  std::ignore = owned.release();
+  return descriptor;
 }
 
 absl::StatusOr<DescriptorPair> Descriptor::MakeSocketPair() {
@@ -122,15 +137,6 @@ bool Descriptor::IsHeld(int fd) {
 
 Descriptor::Descriptor(const ForkGuard& guard, OnFork on_fork, int fd)
     : fd_(fd), on_fork_(on_fork) {
-  // In a program that closed its stdout, a stray printf must not reach a
-  // tensor.
-  if (fd < kFirstAfterStdio) {
-    if (const int moved = fcntl(fd, F_DUPFD_CLOEXEC, kFirstAfterStdio);
-        moved >= 0) {
-      close(fd);
-      fd_ = moved;
-    }
-  }
   Register(guard);
 }
 

@@ -41,8 +41,9 @@ class Descriptor {
                                             std::string_view action,
                                             absl::FunctionRef<int()> open);
   static absl::StatusOr<DescriptorPtr> Duplicate(OnFork on_fork, int fd);
-  // Takes ownership of `fd`. It must have been opened while `guard` was held,
-  // or a fork in between could have leaked it.
+  // Takes ownership of `fd`, even if it throws std::bad_alloc. It must have
+  // been opened while `guard` was held, or a fork in between could have leaked
+  // it.
   static DescriptorPtr Adopt(const ForkGuard& guard, OnFork on_fork, int fd);
 
   // The descriptors of a pair are OnFork::kClose. A pipe is {read end, write

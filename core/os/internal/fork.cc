@@ -10,6 +10,7 @@ namespace {
 
 constinit std::mutex fork_mutex;
 constinit thread_local int depth = 0;
+constinit thread_local int cancel_state = PTHREAD_CANCEL_ENABLE;
 constinit std::atomic<uint32_t> generation{0};
 
 struct ChildHandlers {
@@ -17,11 +18,15 @@ struct ChildHandlers {
 };
 
 void Lock() {
-  if (depth++ == 0) fork_mutex.lock();
+  if (depth++ > 0) return;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  fork_mutex.lock();
 }
 
 void Unlock() {
-  if (--depth == 0) fork_mutex.unlock();
+  if (--depth > 0) return;
+  fork_mutex.unlock();
+  pthread_setcancelstate(cancel_state, nullptr);
 }
 
 void EnterChild() {
@@ -33,6 +38,8 @@ void EnterChild() {
 
 // Before other static initializers, which may make tensors or fork.
 [[gnu::constructor(101)]] void Install() {
+  // Made now, so that a new child need not allocate it.
+  Inherited<ChildHandlers>(ForkGuard());
   pthread_atfork(&Lock, &Unlock, &EnterChild);
 }
 

@@ -14,7 +14,8 @@ namespace tine::internal {
 
 // Holds the fork lock, which every fork() also takes, so that no thread can
 // fork while the guard lives. A thread may nest guards. While holding one, take
-// no other lock, call no user code and do not block.
+// no other lock, call no user code and do not block. The thread cannot be
+// cancelled meanwhile.
 class ForkGuard {
  public:
   ForkGuard();

@@ -7,11 +7,13 @@
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <new>
 #include <system_error>
 #include <typeinfo>
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 
 namespace tine::internal {
 namespace {
@@ -106,14 +108,21 @@ std::string Printable(std::string_view text) {
 }
 
 absl::Status CurrentExceptionStatus() {
-  const std::string threw = absl::StrCat("Threw ", CurrentExceptionType());
-  try {
-    throw;
-  } catch (const std::exception& exception) {
-    return absl::UnknownError(absl::StrCat(threw, ": ", exception.what()));
-  } catch (...) {
-    return absl::UnknownError(threw);
-  }
+  // pthread_cancel and pthread_exit unwind with an exception that is not C++'s,
+  // and abort the program if it is swallowed.
+  if (std::current_exception() == nullptr) throw;
+  return CatchOutOfMemory([] {
+    const std::string threw = absl::StrCat("Threw ", CurrentExceptionType());
+    try {
+      throw;
+    } catch (const std::bad_alloc&) {
+      return OutOfMemoryError();
+    } catch (const std::exception& exception) {
+      return absl::UnknownError(absl::StrCat(threw, ": ", exception.what()));
+    } catch (...) {
+      return absl::UnknownError(threw);
+    }
+  });
 }
 
 }  // namespace tine::internal

@@ -48,8 +48,9 @@ absl::Status WithContext(const absl::Status& status, std::string_view context);
 // another line of output.
 std::string Printable(std::string_view text);
 
-// The exception being handled, as kUnknown with its type and what(). Call it
-// only inside a catch block.
+// The exception being handled, as kUnknown with its type and what(); or
+// OutOfMemoryError() for std::bad_alloc. It lets a cancelled thread go on
+// unwinding. Call it only inside a catch block.
 absl::Status CurrentExceptionStatus();
 
 // Repeats the system call `call` for as long as it fails with EINTR.

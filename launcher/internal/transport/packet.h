@@ -33,6 +33,7 @@ enum class FrameType : uint16_t {
   kResult,
   kError,
   kCrashText,
+  kForked,
   kForkRefused,
   kChildExited,
   kTaskStarted,

@@ -12,7 +12,8 @@
 //   parent -> server  kCall with the preload function, if there is one
 //   server -> parent  kReady
 //   parent -> server  kForkRequest, for each child
-//   server -> parent  kForkRefused or kChildExited, with the request's id
+//   server -> parent  kForkRefused; or kForked with the pid, and later
+//                     kChildExited. Each has the request's id
 //
 // A pool's worker is a child whose function is ServeTasks; worker_main.h in
 // pool/internal/child/ lists its further frames.

@@ -27,7 +27,6 @@ class Batcher;
 class PoolCore;
 
 using TaskPtr = std::shared_ptr<Task>;
-using TaskCallback = absl::AnyInvocable<void(ResultSource)>;
 
 // Tasks that have ended, in the order in which they did, until TakeFinished or
 // an unordered map takes them.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/call/code_address.h"
@@ -86,11 +87,13 @@ Message ErrorToMessage(const absl::Status& error) {
 }
 
 absl::Status ErrorFromMessage(const absl::StatusOr<Message>& message) {
-  absl::Status error = absl::DataLossError("A child reported OK as an error");
   TINE_RETURN_IF_ERROR(message.status());
+  if (message->body.empty()) return OutOfMemoryError();
+  absl::Status error;
   TINE_RETURN_IF_ERROR(DecodeMessage(*message, [&](Decoder& decoder) {
-    const std::optional<absl::Status> sent = Decode<absl::Status>(decoder);
-    if (sent && !sent->ok()) error = *sent;
+    error = Decode<absl::Status>(decoder).value_or(absl::OkStatus());
+    if (error.ok())
+      error = absl::DataLossError("A child reported OK as an error");
   }));
   return error;
 }
@@ -102,7 +105,9 @@ bool IsDescriptor(const Attachment& attachment) {
 
 void HeldResult::Set(absl::StatusOr<Message> result) {
   if (result.ok()) {
-    result_ = std::make_shared<const Message>(*std::move(result));
+    result_ = CatchOutOfMemory([&]() -> Shared {
+      return std::make_shared<const Message>(*std::move(result));
+    });
   } else {
     result_ = result.status();
   }
@@ -112,8 +117,10 @@ HeldResult::Shared HeldResult::Take() {
   Shared result = result_.value();
   if (result.ok() &&
       std::ranges::any_of((*result)->attachments, IsDescriptor)) {
-    result_ = absl::FailedPreconditionError(
-        "A result that holds descriptors can be taken only once");
+    result_ = CatchOutOfMemory([] {
+      return absl::FailedPreconditionError(
+          "A result that holds descriptors can be taken only once");
+    });
   }
   return result;
 }

@@ -23,9 +23,10 @@ absl::StatusOr<Message> EncodeResult(ValueWriter write);
 // or its error, or the exception that it threw. `state` is the worker's state.
 absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state);
 
-// Encodes an error. This cannot fail.
+// Encodes an error. This cannot fail: with no memory it gives an empty message,
+// which stands for OutOfMemoryError().
 Message ErrorToMessage(const absl::Status& error);
-// Decodes what ErrorToMessage made. The result is never OK.
+// Decodes what ErrorToMessage made. The result is never OK. It does not throw.
 absl::Status ErrorFromMessage(const absl::StatusOr<Message>& message);
 
 // Whether the attachment is an Fd or a channel's end. Unlike a tensor's
@@ -33,7 +34,8 @@ absl::Status ErrorFromMessage(const absl::StatusOr<Message>& message);
 bool IsDescriptor(const Attachment& attachment);
 
 // A child's result, still encoded. The caller takes it under the reactor's lock
-// and decodes it outside, since decoding runs the user's hooks.
+// and decodes it outside, since decoding runs the user's hooks. No method
+// throws: a result that there is no memory to hold becomes that error.
 class HeldResult {
  public:
   using Shared = absl::StatusOr<std::shared_ptr<const Message>>;

@@ -88,6 +88,9 @@ class Server {
         request.ok() ? Fork(*request) : request.status();
     if (pid.ok()) {
       ids_[*pid] = frame.id;
+      // The child says the same, but may be stopped before it can.
+      parent_.SendOutcome(FrameType::kForked, FrameType::kForked, frame.id,
+                          ToMessage(*pid));
     } else {
       parent_.SendOutcome({}, FrameType::kForkRefused, frame.id, pid.status());
     }

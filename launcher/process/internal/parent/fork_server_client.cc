@@ -132,6 +132,7 @@ void ForkServerClient::OnFrame(Frame& frame) {
     ready_ = true;
     return;
   }
+  if (frame.type == FrameType::kForked) return;
   const auto child = children_.extract(frame.id);
   if (!child) return;
   if (frame.type == FrameType::kForkRefused) {

@@ -47,7 +47,8 @@ class Sender {
   // Blocks while the channel is full. After an error nothing has been sent.
   //   kDeadlineExceeded: `timeout` passed.
   //   kFailedPrecondition: no receiver is left, or this sender is closed.
-  //   kResourceExhausted: the value is past a limit in codec.h.
+  //   kResourceExhausted: the value is past a limit in codec.h, or memory or
+  //     descriptors ran out.
   absl::Status Send(const T& value,
                     absl::Duration timeout = absl::InfiniteDuration()) const {
     return Put(value, timeout);
@@ -145,8 +146,8 @@ class Receiver {
   //   kOutOfRange: the stream has ended. Nothing else gives this code.
   //   kDeadlineExceeded: `timeout` passed.
   //   kFailedPrecondition: this receiver is closed.
-  // A message that cannot be read (a hook failed, or descriptors ran out) is
-  // used up and gives its error; the next call gets the next message.
+  // A message that cannot be read (a hook failed, or memory or descriptors ran
+  // out) is used up and gives its error; the next call gets the next message.
   absl::StatusOr<T> Receive(
       absl::Duration timeout = absl::InfiniteDuration()) const {
     return Take(timeout);

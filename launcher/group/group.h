@@ -27,6 +27,7 @@
 #include "tine/launcher/internal/handle/factory.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/process.h"
+#include "tine/serialization/internal/wire.h"
 
 namespace tine {
 
@@ -59,9 +60,12 @@ class Group {
   //   kDeadlineExceeded: `timeout` passed. The group is still running.
   auto Join(absl::Duration timeout = absl::InfiniteDuration()) {
     if constexpr (std::is_void_v<T>) {
-      return control_.Wait(timeout);
+      return control_.Wait(timeout, [] { return absl::OkStatus(); });
     } else {
-      return Collect(control_.Wait(timeout));
+      std::optional<std::vector<T>> results(std::in_place);
+      absl::Status status =
+          control_.Wait(timeout, [&] { return Collect(*results); });
+      return internal::ValueOrError(std::move(status), results);
     }
   }
 
@@ -94,16 +98,16 @@ class Group {
     }
   }
 
-  auto Collect(const absl::Status& ended) {
-    using Results = absl::StatusOr<std::vector<T>>;
-    if (!ended.ok()) return Results(ended);
-    std::vector<T> results;
+  template <typename Results>
+  absl::Status Collect(Results& results) {
+    // First, since some results can be taken only once.
+    results.reserve(processes_.size());
     for (Process<T>& process : processes_) {
       absl::StatusOr<T> result = process.Join();
-      if (!result.ok()) return Results(result.status());
+      if (!result.ok()) return result.status();
       results.push_back(*std::move(result));
     }
-    return Results(std::move(results));
+    return absl::OkStatus();
   }
 
   std::vector<Process<T>> processes_;
@@ -129,11 +133,14 @@ absl::StatusOr<Group<internal::ResultOf<Function>>> LaunchGroup(
   // As lvalues: every rank needs them, so none may be handed over.
   const auto arguments =
       internal::WriterOf(rank, a0, a1, a2, a3, a4, a5, a6, a7, a8, a9);
-  absl::StatusOr<internal::LaunchedRanks> launched = internal::LaunchRanks(
-      context, options.grace, internal::MakeCall(function, arguments), rank);
-  if (!launched.ok()) return launched.status();
-  return internal::Factory::Make<Group<internal::ResultOf<Function>>>(
-      *std::move(launched));
+  using Typed = Group<internal::ResultOf<Function>>;
+  std::optional<Typed> group;
+  absl::Status status = internal::LaunchRanks(
+      context, options.grace, internal::MakeCall(function, arguments), rank,
+      [&](internal::LaunchedRanks launched) {
+        group.emplace(internal::Factory::Make<Typed>(std::move(launched)));
+      });
+  return internal::ValueOrError(std::move(status), group);
 }
 
 template <typename Function>

@@ -70,7 +70,8 @@ class Loader {
   }
 
   // By worker index; 0 where there is no process at the moment. Empty between
-  // epochs if the workers are not persistent. Does not block.
+  // epochs if the workers are not persistent, or if there is no memory for the
+  // list. Does not block.
   std::vector<pid_t> worker_pids() const { return loader_.worker_pids(); }
 
  private:
@@ -85,10 +86,10 @@ template <typename Dataset>
 absl::StatusOr<Loader<internal::BatchOf<Dataset>>> LaunchLoader(
     const Context& context, const LoaderOptions& options, Dataset dataset) {
   absl::StatusOr<internal::UntypedLoader> loader =
-      internal::UntypedLoader::Start(
-          context, options,
-          std::make_unique<internal::DatasetSource<Dataset>>(
-              std::move(dataset)));
+      internal::UntypedLoader::Start(context, options, [&] {
+        return std::make_unique<internal::DatasetSource<Dataset>>(
+            std::move(dataset));
+      });
   if (!loader.ok()) return loader.status();
   return Loader<internal::BatchOf<Dataset>>(*std::move(loader));
 }

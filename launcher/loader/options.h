@@ -36,10 +36,11 @@ struct LoaderOptions {
   // waits for another's last step: the first few samples are repeated, or with
   // `drop_last` the last few are left out. Turn it off to evaluate.
   bool even_shares = true;
-  // How many batches each worker may be ahead of the caller, from 1 to 1,024.
+  // How many batches are made ahead of the caller, for each worker; from 1 to
+  // 1,024.
   int prefetch = 2;
-  // How long a worker may take to start, or to make one batch, before it is
-  // killed. Has no effect without workers.
+  // How long a worker, or its replacement, may take to start or to make one
+  // batch before it is killed. Has no effect without workers.
   absl::Duration timeout = absl::InfiniteDuration();
   // Without it, each epoch has new workers, which end with it.
   bool persistent_workers = true;

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/channel/internal/senders_lock.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/internal/transport/deadline.h"
 #include "tine/launcher/internal/transport/packet.h"
@@ -76,11 +78,15 @@ bool WaitForRoom(int socket, const Quota& quota, Deadline deadline) {
   return true;
 }
 
-absl::StatusOr<Sent> SendIfRoom(int socket, const Quota& quota,
-                                const Packet& packet) {
-  const SendersLock lock(socket);
+// Gives nothing if another sender stays in mid-send until `deadline`.
+absl::StatusOr<std::optional<Sent>> SendIfRoom(int socket, const Quota& quota,
+                                               const Packet& packet,
+                                               Deadline deadline) {
+  const SendersLock lock(socket, deadline);
+  if (!lock.held()) return std::nullopt;
   if (!HasRoom(socket, quota)) return Sent::kFull;
-  return TrySend(socket, packet);
+  TINE_ASSIGN_OR_RETURN(const Sent sent, TrySend(socket, packet));
+  return sent;
 }
 
 absl::StatusOr<Packet> MakePacket(ValueWriter write, const Quota& quota) {
@@ -106,7 +112,9 @@ absl::Status SendingEnd::Send(ValueWriter write,
 
   Deadline congestion_limit = kNever;
   do {
-    TINE_ASSIGN_OR_RETURN(const Sent sent, SendIfRoom(fd, quota, *packet));
+    TINE_ASSIGN_OR_RETURN(const std::optional<Sent> sent,
+                          SendIfRoom(fd, quota, *packet, deadline));
+    if (!sent) return GaveUp(timeout, "held up by a sender in mid-send");
     if (sent == Sent::kYes) return absl::OkStatus();
     if (sent == Sent::kPeerGone) {
       return absl::FailedPreconditionError("The channel has no receiver left");

@@ -1,24 +1,18 @@
 #include "tine/launcher/channel/internal/quota.h"
 
-#include <fcntl.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <climits>
 #include <string>
-#include <thread>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/internal/transport/deadline.h"
 
 namespace tine::internal {
 namespace {
@@ -58,18 +52,6 @@ absl::StatusOr<int> ResizeBuffer(int sending, int64_t bytes) {
   return size;
 }
 
-bool SetLock(int socket, int16_t type) {
-  struct flock whole{};
-  whole.l_type = type;
-  whole.l_whence = SEEK_SET;
-  return fcntl(socket, F_SETLK, &whole) == 0;
-}
-
-// A record lock belongs to a whole process, so its threads need another.
-struct SenderThreads {
-  std::mutex mutex;
-};
-
 }  // namespace
 
 absl::StatusOr<Quota> SetQuota(int sending, int receiving, int capacity) {
@@ -98,20 +80,5 @@ bool HasRoom(int sending, const Quota& quota) {
   return Charged(sending) + quota.packet_cost / 2 <
          int64_t{quota.capacity} * quota.packet_cost;
 }
-
-SendersLock::SendersLock(int sending)
-    : socket_(sending), threads_(PerProcess<SenderThreads>().mutex) {
-  // A holder needs microseconds. One that was stopped, as by a debugger, must
-  // not stop the rest, so after this long they risk a message too many.
-  const Deadline give_up = DeadlineAfter(absl::Seconds(1));
-  while (!SetLock(socket_, F_WRLCK) && (errno == EAGAIN || errno == EACCES) &&
-         Clock::now() < give_up) {
-    threads_.unlock();
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
-    threads_.lock();
-  }
-}
-
-SendersLock::~SendersLock() { SetLock(socket_, F_UNLCK); }
 
 }  // namespace tine::internal

@@ -9,7 +9,6 @@
 #define TINE_LAUNCHER_CHANNEL_INTERNAL_QUOTA_H_
 
 #include <cstdint>
-#include <mutex>
 #include <tuple>
 
 #include "absl/status/statusor.h"
@@ -32,21 +31,6 @@ absl::StatusOr<Quota> SetQuota(int sending, int receiving, int capacity);
 
 // Whether fewer than `quota.capacity` messages wait in the socket.
 bool HasRoom(int sending, const Quota& quota);
-
-// Keeps other senders, in any process, from coming between HasRoom and the
-// send. It is an fcntl lock, so the kernel releases it if its holder dies. Do
-// not block while holding it.
-class SendersLock {
- public:
-  explicit SendersLock(int sending);
-  SendersLock(const SendersLock&) = delete;
-  SendersLock& operator=(const SendersLock&) = delete;
-  ~SendersLock();
-
- private:
-  int socket_;
-  std::unique_lock<std::mutex> threads_;
-};
 
 }  // namespace tine::internal
 

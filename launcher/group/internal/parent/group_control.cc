@@ -117,13 +117,18 @@ GroupControl::~GroupControl() {
   if (supervisor_) Stop(supervisor_->grace(), /*wait=*/true).IgnoreError();
 }
 
-absl::Status GroupControl::Wait(absl::Duration timeout) {
+absl::Status GroupControl::Wait(absl::Duration timeout,
+                                absl::FunctionRef<absl::Status()> collect) {
   if (!supervisor_) return InertHandleError();
   Reactor::Lock lock = Reactor::Acquire();
-  if (supervisor_->WaitForAll(lock, timeout)) return supervisor_->outcome();
-  return FailureStatus({.kind = Failure::Kind::kTimedOut},
-                       absl::StrCat("The group is still running after ",
-                                    absl::FormatDuration(timeout)));
+  if (!supervisor_->WaitForAll(lock, timeout)) {
+    return FailureStatus({.kind = Failure::Kind::kTimedOut},
+                         absl::StrCat("The group is still running after ",
+                                      absl::FormatDuration(timeout)));
+  }
+  TINE_RETURN_IF_ERROR(supervisor_->outcome());
+  lock.unlock();
+  return collect();
 }
 
 bool GroupControl::done() const {
@@ -182,9 +187,9 @@ absl::Status WaitUntilStarted(const Supervisor& supervisor) {
 
 }  // namespace
 
-absl::StatusOr<LaunchedRanks> LaunchRanks(const Context& context,
-                                          absl::Duration grace,
-                                          const Call& call, Rank& rank) {
+absl::Status LaunchRanks(const Context& context, absl::Duration grace,
+                         const Call& call, Rank& rank,
+                         absl::FunctionRef<void(LaunchedRanks)> adopt) {
   if (rank.size < 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("A group needs at least one rank, not ", rank.size));
@@ -206,7 +211,8 @@ absl::StatusOr<LaunchedRanks> LaunchRanks(const Context& context,
   for (const std::shared_ptr<Child>& child : supervisor->ranks()) {
     launched.handles.push_back(ProcessAccess::Make(child));
   }
-  return launched;
+  adopt(std::move(launched));
+  return absl::OkStatus();
 }
 
 }  // namespace tine::internal

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -35,7 +36,9 @@ class GroupControl {
     std::swap(supervisor_, other.supervisor_);
   }
 
-  absl::Status Wait(absl::Duration timeout);
+  // If every rank succeeded, gives what `collect` does.
+  absl::Status Wait(absl::Duration timeout,
+                    absl::FunctionRef<absl::Status()> collect);
   bool done() const;
   std::optional<int> failed_rank() const;
   absl::Status Stop(absl::Duration grace, bool wait);
@@ -50,10 +53,11 @@ struct LaunchedRanks {
   GroupControl control;
 };
 
-// `call` refers to `rank`, whose index is set for each process in turn.
-absl::StatusOr<LaunchedRanks> LaunchRanks(const Context& context,
-                                          absl::Duration grace,
-                                          const Call& call, Rank& rank);
+// `call` refers to `rank`, whose index is set for each process in turn. The
+// ranks go to `adopt`, which may allocate.
+absl::Status LaunchRanks(const Context& context, absl::Duration grace,
+                         const Call& call, Rank& rank,
+                         absl::FunctionRef<void(LaunchedRanks)> adopt);
 
 }  // namespace tine::internal
 

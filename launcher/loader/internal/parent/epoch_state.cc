@@ -18,8 +18,6 @@ EpochState::EpochState(Plan plan, std::shared_ptr<Workers> workers)
   FillWindow();
 }
 
-EpochState::EpochState(absl::Status refusal) : refusal_(std::move(refusal)) {}
-
 void EpochState::End() {
   if (workers_) workers_->Abandon(plan_.run);
   window_.clear();
@@ -91,7 +89,6 @@ absl::Status EpochState::Collect(PendingBatch pending, ValueReader read,
 }
 
 std::optional<absl::Status> EpochState::Next(ValueReader read) {
-  if (refusal_) return std::exchange(refusal_, std::nullopt);
   if (workers_ == nullptr) return std::nullopt;
   std::optional<absl::Status> outcome =
       plan_.sampler ? NextIndexed(read) : NextStreamed(read);

@@ -31,8 +31,6 @@ class EpochState {
   };
 
   EpochState(Plan plan, std::shared_ptr<Workers> workers);
-  // An epoch that gives `refusal` and then ends.
-  explicit EpochState(absl::Status refusal);
   EpochState(const EpochState&) = delete;
   EpochState& operator=(const EpochState&) = delete;
   ~EpochState() { End(); }
@@ -61,7 +59,6 @@ class EpochState {
   Plan plan_;
   // Null once the epoch has ended.
   std::shared_ptr<Workers> workers_;
-  std::optional<absl::Status> refusal_;
   // The batches that have been requested and not yet taken, in order.
   std::deque<PendingBatch> window_;
   // The numbers of the next batch to request, and of the next to take.

@@ -110,7 +110,8 @@ absl::StatusOr<std::shared_ptr<EpochState>> MakeEpoch(LoaderState& loader,
 
 absl::StatusOr<UntypedLoader> UntypedLoader::Start(
     const Context& context, const LoaderOptions& options,
-    std::unique_ptr<Source> source) {
+    absl::FunctionRef<std::unique_ptr<Source>()> make_source) {
+  std::unique_ptr<Source> source = make_source();
   TINE_RETURN_IF_ERROR(CheckOptions(options, *source));
   auto state = std::make_shared<LoaderState>(
       LoaderState{context, options, source->size()});
@@ -127,8 +128,8 @@ absl::StatusOr<UntypedLoader> UntypedLoader::Start(
 
 std::optional<absl::Status> EpochCursor::Next(ValueReader read) {
   if (state_) return state_->Next(read);
-  if (std::exchange(said_inert_, true)) return std::nullopt;
-  return InertHandleError();
+  if (std::exchange(refused_, true)) return std::nullopt;
+  return refusal_.ok() ? InertHandleError() : refusal_;
 }
 
 std::optional<size_t> UntypedLoader::batches_per_epoch() const {
@@ -143,11 +144,11 @@ std::vector<pid_t> UntypedLoader::worker_pids() const {
 }
 
 EpochCursor UntypedLoader::StartEpoch(int64_t epoch, EpochOptions options) {
-  if (!state_) return EpochCursor(nullptr);
+  if (!state_) return EpochCursor(InertHandleError());
   absl::StatusOr<std::shared_ptr<EpochState>> state =
       MakeEpoch(*state_, epoch, std::move(options));
-  return EpochCursor(state.ok() ? *std::move(state)
-                                : std::make_shared<EpochState>(state.status()));
+  return state.ok() ? EpochCursor(*std::move(state))
+                    : EpochCursor(state.status());
 }
 
 }  // namespace tine::internal

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/launcher/internal/handle/owned.h"
@@ -30,6 +31,8 @@ class EpochCursor {
  public:
   explicit EpochCursor(std::shared_ptr<EpochState> state)
       : state_(std::move(state)) {}
+  // An epoch that gives `refusal` and then ends.
+  explicit EpochCursor(absl::Status refusal) : refusal_(std::move(refusal)) {}
 
   // Waits for the next batch, decodes it with `read`, and returns its status;
   // nothing at the end of the epoch.
@@ -37,14 +40,16 @@ class EpochCursor {
 
  private:
   Owned<EpochState> state_;
-  bool said_inert_ = false;
+  absl::Status refusal_;
+  bool refused_ = false;
 };
 
 class UntypedLoader {
  public:
-  static absl::StatusOr<UntypedLoader> Start(const Context& context,
-                                             const LoaderOptions& options,
-                                             std::unique_ptr<Source> source);
+  // It calls `make_source` itself, so as to catch a failed allocation.
+  static absl::StatusOr<UntypedLoader> Start(
+      const Context& context, const LoaderOptions& options,
+      absl::FunctionRef<std::unique_ptr<Source>()> make_source);
 
   EpochCursor StartEpoch(int64_t epoch, EpochOptions options);
   std::optional<size_t> batches_per_epoch() const;

@@ -72,7 +72,7 @@ absl::StatusOr<Tensor> RunLayer(const SruModel& model, const SruLayer& layer,
 
 absl::Status RecurOnGpu(const SruOptions& options, const SruLayer& layer,
                         const SruGpuBatch& batch, const Tensor& products,
-                        const Tensor& output) {
+                        const Tensor& output, int steps_ahead) {
   const int64_t width = output.shape()[2];
   const auto per_unit = static_cast<int32_t>(products.shape()[2] / width);
   const bool skips_input = options.has_skip_term && per_unit == 3;
@@ -92,7 +92,8 @@ absl::Status RecurOnGpu(const SruOptions& options, const SruLayer& layer,
       .first_backward = options.bidirectional ? width / 2 : width,
       .products_per_unit = per_unit,
       .use_tanh = options.use_tanh ? 1 : 0};
-  return Launch("sru_recur", output, job.batch * width, &job);
+  return Launch(absl::StrCat("sru_recur", steps_ahead), output,
+                job.batch * width, &job);
 }
 
 absl::StatusOr<Tensor> RunSruOnGpu(const SruModel& model,

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "tine/core/tensor/tensor.h"
+#include "tine/kernels/internal/sru_gpu_threads.h"
 #include "tine/kernels/sru_model.h"
 
 namespace tine::internal {
@@ -28,9 +29,11 @@ absl::StatusOr<Tensor> RunSruOnGpu(const SruModel& model,
 
 // Queues only the recurrence of one layer. Here `batch` has that layer's input
 // and state, and `products` is the input times the layer's weight.
+// `steps_ahead` is 4 or 8, and changes only the speed.
 absl::Status RecurOnGpu(const SruOptions& options, const SruLayer& layer,
                         const SruGpuBatch& batch, const Tensor& products,
-                        const Tensor& output);
+                        const Tensor& output,
+                        int steps_ahead = sru_gpu::kDefaultStepsAhead);
 
 }  // namespace tine::internal
 

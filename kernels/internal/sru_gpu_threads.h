@@ -59,12 +59,15 @@ struct Normalization {
 };
 
 // A step's loads do not depend on the state that the step before it computes.
-// So this many steps are loaded while the ones before them are computed.
-inline constexpr int kStepsAhead = 8;
+// So kStepsAhead steps are loaded while the ones before them are computed. More
+// steps hide more of the memory's latency, but take more registers, which
+// leaves room for fewer threads. There are kernels for 4 and for 8, which the
+// GPU benchmark times; the SRU runs this one.
+inline constexpr int kDefaultStepsAhead = 8;
 
 // The loaded inputs of kStepsAhead steps. They keep their stored type, since
 // converting a value would wait for its load to finish.
-template <typename Element>
+template <typename Element, int kStepsAhead>
 struct StepInputs {
   Element candidate[kStepsAhead];
   Element forget[kStepsAhead];
@@ -72,9 +75,10 @@ struct StepInputs {
   Element skip[kStepsAhead];
 };
 
-template <typename Math>
+template <typename Math, int kStepsAhead>
 TINE_SRU_INLINE void Recur(const Recurrence& job, int64_t thread) {
   using Element = typename Math::Element;
+  using Inputs = StepInputs<Element, kStepsAhead>;
   const int64_t threads = job.batch * job.width;
   if (thread >= threads) return;
   const auto* __restrict__ products = static_cast<const Element*>(job.products);
@@ -97,7 +101,7 @@ TINE_SRU_INLINE void Recur(const Recurrence& job, int64_t thread) {
   const int64_t stride = backward ? -threads : threads;
 
   const auto load = [&](int64_t first) {
-    StepInputs<Element> inputs = {};
+    Inputs inputs = {};
     TINE_SRU_UNROLL
     for (int i = 0; i < kStepsAhead; ++i) {
       if (first + i >= length) continue;
@@ -114,9 +118,9 @@ TINE_SRU_INLINE void Recur(const Recurrence& job, int64_t thread) {
   };
 
   float state = read(job.state, thread);
-  StepInputs<Element> next = load(0);
+  Inputs next = load(0);
   for (int64_t first = 0; first < length; first += kStepsAhead) {
-    const StepInputs<Element> now = next;
+    const Inputs now = next;
     next = load(first + kStepsAhead);
     TINE_SRU_UNROLL
     for (int i = 0; i < kStepsAhead; ++i) {

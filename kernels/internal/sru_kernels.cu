@@ -48,13 +48,23 @@ __device__ void NormalizeByWarp(const Normalization& job) {
 extern "C" {
 
 __global__ void __launch_bounds__(kBlockThreads)
-    sru_recur_float32(const Recurrence job) {
-  Recur<GpuMath<float>>(job, ThisThread());
+    sru_recur4_float32(const Recurrence job) {
+  Recur<GpuMath<float>, 4>(job, ThisThread());
 }
 
 __global__ void __launch_bounds__(kBlockThreads)
-    sru_recur_float16(const Recurrence job) {
-  Recur<GpuMath<__half>>(job, ThisThread());
+    sru_recur4_float16(const Recurrence job) {
+  Recur<GpuMath<__half>, 4>(job, ThisThread());
+}
+
+__global__ void __launch_bounds__(kBlockThreads)
+    sru_recur8_float32(const Recurrence job) {
+  Recur<GpuMath<float>, 8>(job, ThisThread());
+}
+
+__global__ void __launch_bounds__(kBlockThreads)
+    sru_recur8_float16(const Recurrence job) {
+  Recur<GpuMath<__half>, 8>(job, ThisThread());
 }
 
 __global__ void __launch_bounds__(kBlockThreads)

@@ -44,7 +44,7 @@ bool Reach(Pointee*& pointer, int64_t count) {
   return pointer != nullptr;
 }
 
-template <typename Element>
+template <typename Element, int kStepsAhead>
 Work Recur(const Launch& launch) {
   return [job = launch.parameter<sru_gpu::Recurrence>(0),
           threads = ThreadsOf(launch)]() mutable {
@@ -60,7 +60,7 @@ Work Recur(const Launch& launch) {
       return CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     for (int64_t thread = 0; thread < threads; ++thread) {
-      sru_gpu::Recur<HostMath<Element>>(job, thread);
+      sru_gpu::Recur<HostMath<Element>, kStepsAhead>(job, thread);
     }
     return CUDA_SUCCESS;
   };
@@ -86,8 +86,10 @@ Work Normalize(const Launch& launch) {
 }
 
 [[maybe_unused]] const bool kRegistered =
-    RegisterKernel("sru_recur_float32", &Recur<float>) &&
-    RegisterKernel("sru_recur_float16", &Recur<Half>) &&
+    RegisterKernel("sru_recur4_float32", &Recur<float, 4>) &&
+    RegisterKernel("sru_recur4_float16", &Recur<Half, 4>) &&
+    RegisterKernel("sru_recur8_float32", &Recur<float, 8>) &&
+    RegisterKernel("sru_recur8_float16", &Recur<Half, 8>) &&
     RegisterKernel("sru_normalize_float32", &Normalize<float>) &&
     RegisterKernel("sru_normalize_float16", &Normalize<Half>);
 

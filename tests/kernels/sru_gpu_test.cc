@@ -1,5 +1,7 @@
 // Runs on the fake driver, which has the kernels' host build, or on a real GPU.
 
+#include "tine/kernels/internal/sru_gpu.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -57,17 +59,16 @@ SruModel WideModel() {
   return {.options = {.bidirectional = true}, .layers = {layer, layer}};
 }
 
-// float16 steps by 0.06 at the largest fixture's 78, so above 1 its tolerance
-// is relative.
+// Above 1 the tolerance is relative. The fixtures reach 295, where float32
+// steps by 3e-5, and a GPU sums in another order.
 void ExpectClose(const Tensor& actual, const Tensor& expected) {
-  if (actual.dtype() == DType::kFloat32) {
-    return ExpectNear(Floats(actual), expected);
-  }
+  const double tolerance = actual.dtype() == DType::kFloat32 ? 1e-4 : 1e-2;
   ASSERT_EQ(actual.shape(), expected.shape());
   const std::vector<float> got = Floats(actual).ToVector<float>().value();
   const std::vector<float> wanted = expected.ToVector<float>().value();
   for (size_t i = 0; i < got.size(); ++i) {
-    ASSERT_NEAR(got[i], wanted[i], 1e-2 * std::max(1.0F, std::abs(wanted[i])))
+    ASSERT_NEAR(got[i], wanted[i],
+                tolerance * std::max(1.0F, std::abs(wanted[i])))
         << "at " << i;
   }
 }
@@ -110,10 +111,31 @@ TEST_F(SruGpuTest, MatchesTheCpuOnLongSequencesWhereverTheyAre) {
     const std::vector<Tensor> got = SruForwardEach(on_gpu, sequences).value();
     ASSERT_EQ(got.size(), wanted.size());
     for (size_t i = 0; i < got.size(); ++i) {
-      ExpectNear(Floats(got[i]), wanted[i]);
+      ExpectClose(got[i], wanted[i]);
       if (got[i].size() == 0) continue;
       EXPECT_EQ(got[i].device(), sequences[i].device());
     }
+  }
+}
+
+TEST_F(SruGpuTest, LoadingFourStepsAheadMatchesEight) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
+    const SruModel model = WideModel().To(kGpu, dtype).value();
+    const auto wave = [&](Dims shape) {
+      return Wave(shape, 1).Cast(dtype)->To(kGpu).value();
+    };
+    const auto run = [&](int steps_ahead) {
+      const internal::SruGpuBatch batch{
+          .input = wave({19, 2, 150}),
+          .lengths = Tensor::FromValues<int64_t>({2}, {19, 6}, {.device = kGpu})
+                         .value(),
+          .state = wave({2, 150})};
+      Tensor output = wave({19, 2, 150});
+      EXPECT_OK(internal::RecurOnGpu(model.options, model.layers[0], batch,
+                                     wave({19, 2, 450}), output, steps_ahead));
+      return output;
+    };
+    ExpectClose(run(4), Floats(run(8)));
   }
 }
 

@@ -1,5 +1,5 @@
-// libtorch's CPU tensors and modules. Including this makes torch::Tensor
-// sendable (see codec.h), so Share, Freeze and Serialize take it too.
+// libtorch's tensors and modules. Including this makes torch::Tensor sendable
+// (see codec.h), so Share, Freeze and Serialize take it too.
 //
 //   absl::StatusOr<tine::TorchWeights> weights = tine::FreezeWeights(*net);
 //   tine::LaunchPool(context, {}, &Setup, *weights);
@@ -10,11 +10,17 @@
 // dimensions in memory, but not its gradient. One that autograd computed is
 // refused: detach() it.
 //
-// libtorch has no read-only tensors. Writing to one whose memory is frozen, or
-// is a safetensors file, raises SIGSEGV.
+// A CUDA tensor is never copied. It arrives as the same memory, after the work
+// on the sending thread's current streams, libtorch's and tine's. CUDA cannot
+// lend the memory of expandable segments or of cudaMallocAsync that way, and
+// sending it is kFailedPrecondition. Send ToTorch(FromTorch(t)->Clone()), or
+// call FreezeWeights.
 //
-// Nothing here blocks or throws. All is thread-safe, while no other thread uses
-// the module.
+// libtorch has no read-only tensors. Writing to one whose memory is frozen, or
+// is a safetensors file, raises SIGSEGV. A GPU's memory is never frozen.
+//
+// Nothing here throws, and only the calls that move weights block, for the GPU.
+// All is thread-safe, while no other thread uses the module.
 
 #ifndef TINE_SERIALIZATION_ADAPTERS_TORCH_H_
 #define TINE_SERIALIZATION_ADAPTERS_TORCH_H_
@@ -41,8 +47,13 @@ namespace tine {
 // Views of the same memory, which they keep alive; do not resize either side.
 // FromTorch gives a shared tensor if the memory is that of one.
 //
-// kUnimplemented: the tensor is on a GPU, is sparse, quantized or nested, or
-// has a type or strides that the other side lacks.
+// On a GPU, the current stream of the side that gets the view waits for the
+// work on the other side's. If those streams differ, dropping the last view
+// from FromTorch waits for the GPU, since libtorch would reuse the memory at
+// once.
+//
+// kUnimplemented: the tensor is sparse, quantized or nested, or has a type,
+// strides or a device that the other side lacks.
 absl::StatusOr<at::Tensor> ToTorch(const Tensor& tensor);
 absl::StatusOr<Tensor> FromTorch(const at::Tensor& tensor);
 
@@ -53,14 +64,28 @@ using TorchWeights = std::map<std::string, at::Tensor>;
 // Freeze do, and returns them. The module goes on using them, and sending them
 // copies nothing. Tied weights stay tied. Call eval() on a frozen module: in
 // training, a batch norm writes to its buffers.
+//
+// Weights on a GPU stay on it. Both calls move them as CopyWeightsToGpu does,
+// unless they are tine's already, and leave them writable.
 absl::StatusOr<TorchWeights> ShareWeights(torch::nn::Module& module);
 absl::StatusOr<TorchWeights> FreezeWeights(torch::nn::Module& module);
+
+// Copies weights from any device into one allocation of tine's on that GPU,
+// which can be sent whichever allocator libtorch uses. They keep their strides,
+// and tied ones stay tied.
+absl::StatusOr<TorchWeights> CopyWeightsToGpu(const TorchWeights& weights,
+                                              int gpu);
 
 // Points the module's parameters and buffers at `weights`, without copying.
 // Each keeps its own requires_grad, and optimizers that hold it stay valid.
 //
+// A module on the CPU may be given weights on a GPU, and is then on that GPU.
+// If the module had GPU weights of its own, this empties libtorch's cache,
+// which would keep their memory from other processes.
+//
 // kInvalidArgument, with the module unchanged: a name is missing or extra, a
-// shape or dtype differs, or weights that the module ties are not equal.
+// shape, dtype or device differs, or weights that the module ties are not
+// equal.
 absl::Status UseWeights(torch::nn::Module& module, const TorchWeights& weights);
 
 namespace internal {

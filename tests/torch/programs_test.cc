@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -42,7 +44,8 @@ struct Job {
                   "--output=" + (folder / "out").string(), "--workers=2",
                   "--start_method=" + AbslUnparseFlag(method)});
     auto command =
-        LaunchCommand({.process = {.standard_output = Stdio::Capture(),
+        LaunchCommand({.process = {.environment = environment,
+                                   .standard_output = Stdio::Capture(),
                                    .standard_error = Stdio::SameAsOutput()}},
                       flags);
     EXPECT_OK(command);
@@ -55,6 +58,7 @@ struct Job {
   std::string program;
   fs::path folder = test::MakeFolder();
   fs::path model = folder / "model";
+  decltype(ProcessOptions::environment) environment;
   std::string printed;
 };
 
@@ -334,6 +338,133 @@ TEST(ProgramRefusalTest, TorchScriptTakesStackedArgumentsAndNamesWhatIsWrong) {
   ASSERT_EQ(job.Run(StartMethod::kFork), 0) << job.printed;
   EXPECT_TRUE(
       ToTorch(*ReadNpy(job.folder / "out/a.npy"))->equal(pair[0] - pair[1]));
+}
+
+// --device=cuda, on a GPU or on the fake driver and backend.
+class GpuProgramTest : public test::EveryStartMethod {
+ protected:
+  static constexpr int kWorkers = 4;
+
+  void SetUp() override {
+    if (const absl::Status gpus = cuda::DeviceCount().status(); !gpus.ok()) {
+      ASSERT_EQ(std::getenv("TINE_EXPECT_GPU"), nullptr) << gpus;
+      GTEST_SKIP() << gpus;
+    }
+  }
+
+  static const char* FakeBackend() {
+    return std::getenv("TINE_FAKE_LIBTORCH_CUDA");
+  }
+
+  // Starts afresh, with a batch for each input so that every worker gets one.
+  static int RunOnGpus(Job& job, int workers,
+                       std::vector<std::string> flags = {}) {
+    for (const char* name : {"out", ".out.tine-batch", "trace"}) {
+      fs::remove_all(job.folder / name);
+    }
+    if (FakeBackend() != nullptr) {
+      job.environment = {{"LD_PRELOAD", fs::absolute(FakeBackend())},
+                         {"TINE_FAKE_CUDA_TRACE", job.folder / "trace"}};
+    }
+    flags.insert(flags.end(), {"--device=cuda", "--batch_size=1",
+                               absl::StrCat("--workers=", workers)});
+    return job.Run(GetParam(), flags);
+  }
+
+  // Checks in the fake driver's trace that each of its two GPUs had so many
+  // `processes`, and one allocation of `bytes` or more.
+  static void ExpectOneCopyOnEachGpu(const Job& job, size_t bytes,
+                                     size_t processes) {
+    if (FakeBackend() == nullptr) return;
+    std::map<int, int> copies;
+    std::map<int, std::set<pid_t>> users;
+    std::istringstream trace(test::ReadFile(job.folder / "trace"));
+    std::string event;
+    pid_t pid = 0;
+    int gpu = 0;
+    for (size_t size = 0; trace >> event >> pid >> gpu >> size;) {
+      if (event == "context") users[gpu].insert(pid);
+      if (event == "allocate" && size >= bytes) ++copies[gpu];
+    }
+    EXPECT_EQ(copies, (std::map<int, int>{{0, 1}, {1, 1}}));
+    EXPECT_THAT(users, testing::Each(testing::Pair(
+                           testing::_, testing::SizeIs(processes))));
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, GpuProgramTest,
+                         testing::Values(StartMethod::kFork,
+                                         StartMethod::kSpawn,
+                                         StartMethod::kForkServer),
+                         [](const auto& each) {
+                           return AbslUnparseFlag(each.param);
+                         });
+
+TEST_P(GpuProgramTest, TorchScriptWorkersShareParametersButNotBuffers) {
+  Job job("torchscript_batch");
+  // Larger than any segment that libtorch's allocator cuts blocks from.
+  const at::Tensor weight = at::randn({2 << 20, 3});
+  torch::jit::Module module("Model");
+  module.register_parameter("weight", weight, false);
+  module.register_buffer("calls", at::zeros({1}));
+  module.define(R"(
+def forward(self, x):
+    self.calls.add_(1)
+    return torch.cat([x[0].matmul(self.weight[-3:]), self.calls])
+)");
+  module.save(job.model.string());
+  const at::Tensor inputs = at::randn({kWorkers, 3});
+  const auto file = [&](const char* folder, int index) {
+    return job.folder / folder / absl::StrCat(index, ".npy");
+  };
+  for (int i = 0; i < kWorkers; ++i) {
+    ASSERT_OK(WriteNpy(file("in", i), *FromTorch(inputs[i])));
+  }
+  ASSERT_EQ(RunOnGpus(job, kWorkers), 0) << job.printed;
+  int first_calls = 0;
+  for (int i = 0; i < kWorkers; ++i) {
+    const at::Tensor output = *ToTorch(ReadNpy(file("out", i)).value());
+    EXPECT_TRUE(output.slice(0, 0, 3).allclose(
+        inputs[i].matmul(weight.slice(0, -3)), 1e-4, 1e-4));
+    first_calls += output[3].item<float>() == 1;
+  }
+  EXPECT_EQ(first_calls, kWorkers);
+  ExpectOneCopyOnEachGpu(job, weight.nbytes(), kWorkers / 2 + 1);
+
+  // A worker that has a GPU to itself needs no keeper.
+  ASSERT_EQ(RunOnGpus(job, 0), 0) << job.printed;
+  ExpectOneCopyOnEachGpu(job, weight.nbytes(), 1);
+}
+
+TEST_P(GpuProgramTest, ClassifyingWorkersShareTheWeightsAndMatchTheCpu) {
+  Job job("classify_images");
+  Reference reference(true);
+  const auto [best, classes] = reference.Probabilities(WideInput()).topk(5);
+  // Classes that never win make the head the largest allocation by far.
+  constexpr int64_t kPadding = 1 << 17;
+  Tensor& head = reference.file.tensors.at("fc.weight");
+  Tensor& bias = reference.file.tensors.at("fc.bias");
+  head = *FromTorch(at::constant_pad_nd(*ToTorch(head), {0, 0, 0, kPadding}));
+  bias = *FromTorch(at::constant_pad_nd(*ToTorch(bias), {0, kPadding}, -100));
+  ASSERT_OK(WriteSafetensors(job.model, reference.file));
+  for (int i = 0; i < kWorkers; ++i) {
+    fs::copy(fs::path(kPictures) / "wide.png",
+             job.folder / "in" / absl::StrCat(i, ".png"));
+  }
+  ASSERT_EQ(
+      RunOnGpus(job, kWorkers, {"--resize=40", "--crop=37", "--decoders=1"}), 0)
+      << job.printed;
+  const auto results = ResultsOf(job);
+  EXPECT_EQ(results.size(), kWorkers);
+  for (const auto& [name, top] : results) {
+    EXPECT_EQ(top[0].at("class").get<int64_t>(), classes[0].item<int64_t>());
+    for (int i = 0; i < 5; ++i) {
+      // cuDNN's convolutions round their inputs to TF32.
+      EXPECT_NEAR(top[i].at("probability").get<float>(), best[i].item<float>(),
+                  1e-2);
+    }
+  }
+  ExpectOneCopyOnEachGpu(job, head.nbytes(), kWorkers / 2 + 1);
 }
 
 }  // namespace

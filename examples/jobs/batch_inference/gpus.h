@@ -1,9 +1,4 @@
 // What batch_inference does with --device=cuda.
-//
-// Each GPU has a keeper: a process that holds the one copy of the weights
-// there, and hands it to any worker that asks. Were the job's own process to
-// hold the copies, it could no longer fork workers that use CUDA; and a worker
-// that was sent all of them would pay for a context on every GPU.
 
 #ifndef TINE_EXAMPLES_JOBS_BATCH_INFERENCE_GPUS_H_
 #define TINE_EXAMPLES_JOBS_BATCH_INFERENCE_GPUS_H_

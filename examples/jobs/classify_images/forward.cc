@@ -16,7 +16,8 @@
 namespace vision {
 namespace {
 
-// Cannot fail, since every tensor here is dense float32 on the CPU.
+// Cannot fail, since every tensor here is dense float32, and Make has checked
+// that libtorch has its device.
 at::Tensor View(const tine::Tensor& tensor) {
   return tine::ToTorch(tensor).value();
 }
@@ -40,13 +41,11 @@ class Network::Layers {
  public:
   Layers(ResNet net, at::Device device)
       : net_(std::move(net)), device_(device) {
-    Load(net_.stem);
-    for (const Block& block : net_.blocks) {
-      for (const Convolution& layer : block.path) Load(layer);
-      if (block.shortcut) Load(*block.shortcut);
+    // This copies nothing of what is on the device already, so the workers
+    // still share it.
+    for (const tine::Tensor* weight : WeightsOf(net_)) {
+      loaded_[weight->raw_data()] = View(*weight).to(device_);
     }
-    Load(net_.head_weight);
-    Load(net_.head_bias);
   }
 
   bool on_gpu() const { return device_.is_cuda(); }
@@ -64,14 +63,6 @@ class Network::Layers {
   }
 
  private:
-  // On the CPU this copies nothing, so the workers still share the weights.
-  void Load(const tine::Tensor& weight) {
-    loaded_[weight.raw_data()] = View(weight).to(device_);
-  }
-  void Load(const Convolution& layer) {
-    Load(layer.weight);
-    Load(layer.bias);
-  }
   const at::Tensor& Loaded(const tine::Tensor& weight) const {
     return loaded_.at(weight.raw_data());
   }
@@ -94,7 +85,7 @@ class Network::Layers {
 
   ResNet net_;
   at::Device device_;
-  // Each of the net's weights on the device, by its address on the CPU.
+  // Each of the net's weights on the device, by its address in `net_`.
   std::map<const void*, at::Tensor> loaded_;
 };
 

@@ -17,7 +17,7 @@ namespace vision {
 // A ResNet, ready to run on the CPU or on one GPU.
 class Network {
  public:
-  // With a `gpu`, copies the weights there, which starts CUDA.
+  // With a `gpu`, starts CUDA, and copies the weights there unless they are.
   static absl::StatusOr<Network> Make(ResNet net, std::optional<int> gpu);
 
   bool on_gpu() const;

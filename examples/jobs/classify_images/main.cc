@@ -27,6 +27,7 @@
 #include "tine/examples/jobs/classify_images/picture.h"
 #include "tine/examples/jobs/classify_images/preprocess.h"
 #include "tine/examples/jobs/classify_images/resnet.h"
+#include "tine/examples/jobs/gpu_keepers/keepers.h"
 #include "tine/launcher/batch/batch.h"
 #include "tine/launcher/batch/flags.h"
 #include "tine/tine.h"
@@ -42,7 +43,7 @@ ABSL_FLAG(int, decoders, 0,
           "Processes that only decode pictures, for the --workers that run the "
           "model. By default none, or with --device=cuda one for each CPU.");
 ABSL_FLAG(std::string, device, "cpu",
-          "cpu, or cuda for one model worker on each visible GPU.");
+          "cpu, or cuda to spread the model workers over all visible GPUs.");
 
 namespace {
 
@@ -65,9 +66,11 @@ constexpr int kLargestResize = 4096;
 struct Classifier {
   vision::ResNet net;
   vision::Preprocessing steps;
+  // Empty unless workers share a GPU, and so the copy of `net` there.
+  gpu_keepers::Addresses<vision::ResNet> keepers;
 
   static constexpr auto kTineFields =
-      std::tuple(&Classifier::net, &Classifier::steps);
+      std::tuple(&Classifier::net, &Classifier::steps, &Classifier::keepers);
 };
 
 struct Worker {
@@ -84,8 +87,13 @@ void KeepFreedMemory() {
 
 absl::StatusOr<Worker> Setup(Classifier classifier) {
   KeepFreedMemory();
+  absl::StatusOr<vision::ResNet> net = std::move(classifier.net);
+  if (!classifier.keepers.empty()) {
+    net = gpu_keepers::Borrow(classifier.keepers);
+  }
+  if (!net.ok()) return net.status();
   absl::StatusOr<vision::Network> network =
-      vision::Network::Make(std::move(classifier.net), tine::ThisWorker().gpu);
+      vision::Network::Make(*std::move(net), tine::ThisWorker().gpu);
   if (!network.ok()) return network.status();
   return Worker{*std::move(network), classifier.steps};
 }
@@ -261,7 +269,10 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
                       {"interpolation", interpolation}};
   // A GPU rounds differently, so its results are not mixed with a CPU's.
   if (!options.pool.gpus.empty()) options.settings["device"] = "cuda";
-  const Classifier classifier{*std::move(net), steps};
+  const auto keepers = gpu_keepers::Launch<vision::ResNet, &vision::CopyToGpu>(
+      context, gpu_keepers::CountFor(options.pool), *net);
+  if (!keepers.ok()) return keepers.status();
+  const Classifier classifier{*std::move(net), steps, keepers->addresses};
   absl::StatusOr<tine::BatchReport> report =
       RunJob(context, options, classifier);
   // A record may know a sharded model by its index alone, as those of the first

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
@@ -159,8 +160,30 @@ class Reader {
 
 }  // namespace
 
+std::vector<Tensor*> WeightsOf(ResNet& net) {
+  std::vector<Tensor*> weights = {&net.head_weight, &net.head_bias};
+  const auto add = [&](Convolution& layer) {
+    weights.insert(weights.end(), {&layer.weight, &layer.bias});
+  };
+  add(net.stem);
+  for (Block& block : net.blocks) {
+    for (Convolution& layer : block.path) add(layer);
+    if (block.shortcut) add(*block.shortcut);
+  }
+  return weights;
+}
+
 absl::StatusOr<ResNet> MakeResNet(std::map<std::string, Tensor> state_dict) {
   return Reader(std::move(state_dict)).Read();
+}
+
+absl::StatusOr<ResNet> CopyToGpu(int gpu, ResNet net) {
+  for (Tensor* weight : WeightsOf(net)) {
+    absl::StatusOr<Tensor> copy = weight->To(tine::Device::Cuda(gpu));
+    if (!copy.ok()) return copy.status();
+    *weight = *std::move(copy);
+  }
+  return net;
 }
 
 }  // namespace vision

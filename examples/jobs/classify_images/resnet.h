@@ -48,11 +48,17 @@ struct ResNet {
       &ResNet::stem, &ResNet::blocks, &ResNet::head_weight, &ResNet::head_bias);
 };
 
+// The addresses of all of the net's tensors.
+std::vector<tine::Tensor*> WeightsOf(ResNet& net);
+
 // Converts the state_dict() of timm's or torchvision's ResNet, Wide ResNet or
 // ResNeXt, of any depth. One with other tensors is kInvalidArgument. The result
 // does not refer to the tensors given.
 absl::StatusOr<ResNet> MakeResNet(
     std::map<std::string, tine::Tensor> state_dict);
+
+// A copy on that GPU, which starts CUDA.
+absl::StatusOr<ResNet> CopyToGpu(int gpu, ResNet net);
 
 }  // namespace vision
 

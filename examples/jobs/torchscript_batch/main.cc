@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
+#include "tine/examples/jobs/gpu_keepers/keepers.h"
 #include "tine/launcher/batch/batch.h"
 #include "tine/launcher/batch/flags.h"
 #include "tine/serialization/adapters/torch.h"
@@ -19,7 +20,8 @@
 #include "torch/csrc/jit/serialization/import.h"
 
 ABSL_FLAG(std::string, model, "", "A file that torch.jit.save wrote.");
-ABSL_FLAG(std::string, device, "cpu", "cpu, or cuda for a worker on each GPU.");
+ABSL_FLAG(std::string, device, "cpu",
+          "cpu, or cuda to spread the workers over all visible GPUs.");
 
 namespace {
 
@@ -36,12 +38,29 @@ absl::Status Preload(const std::filesystem::path& path) try {
       error.what_without_backtrace());
 }
 
+// In a GPU's keeper. Buffers are left out, since forward() may write to them.
+absl::StatusOr<tine::TorchWeights> CopyParameters(int gpu) {
+  tine::TorchWeights parameters;
+  for (const auto& [name, parameter] : model->named_parameters()) {
+    parameters.emplace(name, parameter);
+  }
+  return tine::CopyWeightsToGpu(parameters, gpu);
+}
+
 // In each worker, since CUDA must not start before a fork.
-at::Device Setup() {
+absl::StatusOr<at::Device> Setup(
+    const gpu_keepers::Addresses<tine::TorchWeights>& keepers) {
   const auto gpu = tine::ThisWorker().gpu;
-  if (!gpu) return at::kCPU;
+  if (!gpu) return at::Device(at::kCPU);
+  if (!keepers.empty()) {
+    const auto shared = gpu_keepers::Borrow(keepers);
+    if (!shared.ok()) return shared.status();
+    for (const auto& [name, parameter] : model->named_parameters()) {
+      parameter.set_data(shared->at(name));
+    }
+  }
   const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(*gpu));
-  model->to(device);
+  model->to(device);  // Copies only what is not there yet.
   return device;
 }
 
@@ -107,7 +126,11 @@ absl::StatusOr<tine::BatchReport> Run() {
       options.pool.gpus.push_back(static_cast<int>(gpu));
     }
   }
-  return tine::RunBatchJob(server->context(), options, &Predict, &Setup);
+  const auto keepers = gpu_keepers::Launch<tine::TorchWeights, &CopyParameters>(
+      server->context(), gpu_keepers::CountFor(options.pool));
+  if (!keepers.ok()) return keepers.status();
+  return tine::RunBatchJob(server->context(), options, &Predict, &Setup,
+                           keepers->addresses);
 }
 
 }  // namespace

@@ -9,11 +9,15 @@
 namespace tine::internal {
 namespace {
 
+struct Free {
+  void operator()(void* block) const { std::free(block); }
+};
+using Block = std::unique_ptr<void, Free>;
+
 class HeapStorage final : public Storage {
  public:
-  HeapStorage(void* block, size_t size)
-      : Storage(Aligned(block), size), block_(block) {}
-  ~HeapStorage() override { std::free(block_); }
+  HeapStorage(Block block, size_t size)
+      : Storage(Aligned(block.get()), size), block_(std::move(block)) {}
 
   bool copied_by_fork() const override { return true; }
 
@@ -24,7 +28,7 @@ class HeapStorage final : public Storage {
            (RoundUp(address, kAlignment) - address);
   }
 
-  void* block_;
+  Block block_;
 };
 
 class BorrowedStorage final : public Storage {
@@ -49,11 +53,11 @@ class BorrowedStorage final : public Storage {
 absl::StatusOr<StoragePtr> AllocateHeap(size_t size, bool zeroed) {
   // Aligned by hand, since only calloc gets zero pages without touching them.
   const size_t padded = size + kAlignment;
-  void* block = zeroed ? std::calloc(padded, 1) : std::malloc(padded);
+  Block block(zeroed ? std::calloc(padded, 1) : std::malloc(padded));
   if (block == nullptr) {
     return ErrnoError(ENOMEM, absl::StrCat("allocate ", size, " bytes"));
   }
-  return std::make_shared<HeapStorage>(block, size);
+  return std::make_shared<HeapStorage>(std::move(block), size);
 }
 
 StoragePtr BorrowHostMemory(std::byte* data, size_t size, bool writable,

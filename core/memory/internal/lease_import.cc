@@ -15,6 +15,7 @@
 
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/memory_file.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -192,12 +193,22 @@ bool IsReceivedBuffer(const Storage& storage) {
          static_cast<const LeasedStorage&>(storage).received();
 }
 
-void ForgetBuffersOf(pid_t owner) { PerProcess<MappingCache>().Forget(owner); }
+// In this and TrimImports, only making the cache can fail, and then it is
+// empty.
+void ForgetBuffersOf(pid_t owner) {
+  CatchOutOfMemory([&] {
+    PerProcess<MappingCache>().Forget(owner);
+  }).IgnoreError();
+}
 
 void ChangeImportAllowance(size_t before, size_t after) {
   PerProcess<MappingCache>().allowance += after - before;
 }
 
-void TrimImports(size_t bytes) { PerProcess<MappingCache>().Trim(bytes); }
+void TrimImports(size_t bytes) {
+  CatchOutOfMemory([&] {
+    PerProcess<MappingCache>().Trim(bytes);
+  }).IgnoreError();
+}
 
 }  // namespace tine::internal

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/memory/internal/cgroup_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -73,6 +74,10 @@ absl::Status ReservePages(int fd, size_t offset, size_t size) {
   // never finish under a profiler's timer.
   constexpr size_t kStep = 2 << 20;
   for (size_t done = 0; done < size; done += kStep) {
+    // Not only at the start: other processes may be allocating too.
+    if (done % (8 * kStep) == 0) {
+      TINE_RETURN_IF_ERROR(CheckCgroupsHaveRoom(size - done));
+    }
     const int result = RetryOnInterrupt([&] {
       return fallocate(fd, 0, static_cast<off_t>(offset + done),
                        static_cast<off_t>(std::min(kStep, size - done)));

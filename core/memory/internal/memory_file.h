@@ -71,7 +71,7 @@ absl::StatusOr<DescriptorPtr> CreateMemoryFile(const char* name, size_t size,
                                                OnFork on_fork);
 
 // Allocates a range of the file's pages now, so that a shortage of memory is an
-// error here and not a SIGBUS later.
+// error here, and not a SIGBUS later or a kill by the cgroup's limit.
 absl::Status ReservePages(int fd, size_t offset, size_t size);
 
 // Describes a file that another process sent. kDataLoss unless it is a regular,

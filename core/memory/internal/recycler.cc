@@ -12,11 +12,14 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/memory_file.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -49,6 +52,26 @@ size_t DescriptorBudget() {
   return std::clamp<size_t>(limit.rlim_cur / 8, 2, 128);
 }
 
+// A pointer that keeps `buffer` marked as held for as long as it lives.
+class HeldBuffer {
+ public:
+  explicit HeldBuffer(std::shared_ptr<Buffer> buffer)
+      : buffer_(std::move(buffer)) {
+    buffer_->held = true;
+  }
+  HeldBuffer(HeldBuffer&&) noexcept = default;
+  HeldBuffer& operator=(HeldBuffer&&) = delete;
+  ~HeldBuffer() {
+    if (buffer_) buffer_->held = false;
+  }
+
+  Buffer& operator*() const { return *buffer_; }
+  Buffer* operator->() const { return buffer_.get(); }
+
+ private:
+  std::shared_ptr<Buffer> buffer_;
+};
+
 bool IsFree(const Buffer& buffer) {
   return !buffer.held && flock(buffer.file->get(), LOCK_EX | LOCK_NB) == 0 &&
          flock(buffer.file->get(), LOCK_UN) == 0;
@@ -72,27 +95,27 @@ absl::StatusOr<std::shared_ptr<Buffer>> CreateBuffer(size_t size) {
 // can become idle without this process being told.
 class Recycler {
  public:
-  std::shared_ptr<Buffer> TakeFree(size_t size) {
+  std::optional<HeldBuffer> TakeFree(size_t size) {
     const std::lock_guard lock(mutex_);
     for (auto entry = kept_.begin(); entry != kept_.end(); ++entry) {
       if ((*entry)->mapping.size() != size || !IsFree(**entry)) continue;
       kept_.splice(kept_.begin(), kept_, entry);
-      kept_.front()->held = true;
-      return kept_.front();
+      return HeldBuffer(kept_.front());
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   void Keep(std::shared_ptr<Buffer> buffer) {
     {
       const std::lock_guard lock(mutex_);
-      bytes_ += buffer->mapping.size();
       kept_.push_front(std::move(buffer));
+      bytes_ += kept_.front()->mapping.size();
     }
     Trim(KeptBytesLimit());
   }
 
   void Trim(size_t bytes) {
+    const DeferCancellation defer;
     const size_t count = DescriptorBudget();
     const std::lock_guard lock(mutex_);
     while (bytes_ > bytes || kept_.size() > count) {
@@ -119,8 +142,8 @@ class Recycler {
 
 class OutgoingStorage final : public LeasedStorage {
  public:
-  OutgoingStorage(std::shared_ptr<Buffer> buffer, size_t size,
-                  DescriptorPtr lease, pid_t owner)
+  OutgoingStorage(HeldBuffer buffer, size_t size, DescriptorPtr lease,
+                  pid_t owner)
       : LeasedStorage(buffer->mapping.data(), size),
         buffer_(std::move(buffer)),
         lease_(std::move(lease)),
@@ -129,7 +152,6 @@ class OutgoingStorage final : public LeasedStorage {
   }
 
   ~OutgoingStorage() override {
-    buffer_->held = false;
     if (!inherited()) --PerProcess<Recycler>().leases_held;
   }
 
@@ -141,7 +163,7 @@ class OutgoingStorage final : public LeasedStorage {
   }
 
  private:
-  std::shared_ptr<Buffer> buffer_;
+  HeldBuffer buffer_;
   DescriptorPtr lease_;
   pid_t owner_;
 };
@@ -160,31 +182,28 @@ absl::StatusOr<DescriptorPtr> TakeLease(const Buffer& buffer, OnFork on_fork) {
 absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork) {
   Recycler& recycler = PerProcess<Recycler>();
   const size_t capacity = SizeClass(size);
-  if (std::shared_ptr<Buffer> buffer = recycler.TakeFree(capacity)) {
-    absl::StatusOr<DescriptorPtr> lease = TakeLease(*buffer, on_fork);
-    if (!lease.ok()) {
-      buffer->held = false;
-      return lease.status();
-    }
-    return std::make_shared<OutgoingStorage>(std::move(buffer), size,
-                                             *std::move(lease), getpid());
+  if (std::optional<HeldBuffer> buffer = recycler.TakeFree(capacity)) {
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr lease, TakeLease(**buffer, on_fork));
+    return std::make_shared<OutgoingStorage>(*std::move(buffer), size,
+                                             std::move(lease), getpid());
   }
 
   const bool keep = capacity <= KeptBytesLimit();
   TINE_ASSIGN_OR_RETURN(const std::shared_ptr<Buffer> buffer,
                         CreateBuffer(keep ? capacity : size));
-  buffer->held = true;
+  HeldBuffer held(buffer);
   if (keep) {
     if (absl::StatusOr<DescriptorPtr> lease = TakeLease(*buffer, on_fork);
         lease.ok()) {
       recycler.Keep(buffer);
-      return std::make_shared<OutgoingStorage>(buffer, size, *std::move(lease),
-                                               getpid());
+      return std::make_shared<OutgoingStorage>(std::move(held), size,
+                                               *std::move(lease), getpid());
     }
   }
   // The buffer is too large to keep, or the system has no /proc or no flock for
   // a lease. So it is used only once.
-  return std::make_shared<OutgoingStorage>(buffer, size, buffer->file, 0);
+  return std::make_shared<OutgoingStorage>(std::move(held), size, buffer->file,
+                                           0);
 }
 
 bool LeasesAreScarce() {
@@ -198,6 +217,9 @@ bool LeasesAreExhausted() {
   return PerProcess<Recycler>().leases_held >= limit.rlim_cur / 4;
 }
 
-void TrimBuffers(size_t bytes) { PerProcess<Recycler>().Trim(bytes); }
+void TrimBuffers(size_t bytes) {
+  // Only making the recycler can fail, and then nothing is kept.
+  CatchOutOfMemory([&] { PerProcess<Recycler>().Trim(bytes); }).IgnoreError();
+}
 
 }  // namespace tine::internal

@@ -12,6 +12,7 @@
 #include "tine/core/memory/internal/mapped_storage.h"
 #include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -99,7 +100,10 @@ absl::StatusOr<Allocation> AllocateShared(size_t size) {
   return Allocation{std::move(storage)};
 }
 
-void TrimSlabs(size_t bytes) { PerProcess<Slabs>().Trim(bytes); }
+void TrimSlabs(size_t bytes) {
+  // Only making the allocator can fail, and then there is no slab.
+  CatchOutOfMemory([&] { PerProcess<Slabs>().Trim(bytes); }).IgnoreError();
+}
 
 absl::StatusOr<StoragePtr> CreateSharedStorage(size_t size) {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file,

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <vector>
 
 #include "tine/core/memory/internal/mapped_storage.h"
 #include "tine/core/memory/internal/shared_allocator.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/tensor/internal/access.h"
 #include "tine/core/tensor/internal/layout.h"
@@ -120,7 +122,7 @@ absl::Status Repoint(const Cluster& cluster, const Allocation& place) {
 }  // namespace
 
 absl::Status CopyToSharedMemory(bool frozen, ValueWriter write,
-                                ValueReader read) {
+                                ValueReader read) try {
   TINE_ASSIGN_OR_RETURN(Message message,
                         EncodeMessage(Destination::kThisProcess, write));
   std::vector<Cluster> clusters = FindClusters(message.local_tensors, frozen);
@@ -132,6 +134,8 @@ absl::Status CopyToSharedMemory(bool frozen, ValueWriter write,
     }
   }
   return DecodeMessage(message, read);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/atomic_file.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/serialization/formats/internal/diagnosis.h"
 #include "tine/serialization/formats/internal/elements.h"
@@ -200,36 +202,45 @@ absl::StatusOr<std::string> internal::EncodeNpyStart(DType dtype, Dims shape) {
   return absl::StrCat(kNpyMagic, version_and_length, header);
 }
 
-absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
+absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) try {
   absl::StatusOr<Tensor> tensor = DecodeFile(path);
   if (tensor.ok()) return tensor;
   return internal::WithContext(tensor.status(),
                                internal::Printable(path.native()));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
-absl::StatusOr<Tensor> ParseNpy(std::string_view bytes) {
+absl::StatusOr<Tensor> ParseNpy(std::string_view bytes) try {
   const auto read = [&](size_t offset, size_t count, void* to) {
     bytes.copy(static_cast<char*>(to), count, offset);
     return absl::OkStatus();
   };
   return Decode({bytes.size(), read});
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
-absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor) {
+absl::Status WriteNpy(const std::filesystem::path& path,
+                      const Tensor& tensor) try {
   TINE_ASSIGN_OR_RETURN(internal::AtomicFile file,
                         internal::AtomicFile::Create(path));
   TINE_RETURN_IF_ERROR(Encode(
       tensor, [&](std::string_view bytes) { return file.Write(bytes); }));
   return std::move(file).Commit();
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
-absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
+absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) try {
   std::string result;
   TINE_RETURN_IF_ERROR(Encode(tensor, [&](std::string_view bytes) {
     result.append(bytes);
     return absl::OkStatus();
   }));
   return result;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 }  // namespace tine

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <set>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/internal/mapped_storage.h"
 #include "tine/core/os/internal/atomic_file.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/tensor/internal/access.h"
 #include "tine/serialization/formats/internal/diagnosis.h"
@@ -120,9 +122,20 @@ absl::Status AddCopies(const std::vector<SafetensorsEntry*>& entries,
 }
 
 absl::StatusOr<StoragePtr> MapFile(const std::filesystem::path& path) {
-  TINE_ASSIGN_OR_RETURN(internal::InputFile input,
+  TINE_ASSIGN_OR_RETURN(const internal::InputFile input,
                         internal::InputFile::Open(path));
-  return internal::MapStorage(HandleKind::kFile, std::move(input.descriptor));
+  absl::StatusOr<StoragePtr> mapping =
+      internal::MapStorage(HandleKind::kFile, input.descriptor);
+  if (mapping.ok() || absl::IsResourceExhausted(mapping.status())) {
+    return mapping;
+  }
+  // Some file systems cannot map files, and each has its own errno for that.
+  TINE_ASSIGN_OR_RETURN(
+      internal::DescriptorPtr sealed,
+      internal::CreateSealedFile(input.size, [&](std::byte* to) {
+        return input.ReadAt(0, input.size, to);
+      }));
+  return internal::MapStorage(HandleKind::kFrozen, std::move(sealed));
 }
 
 absl::StatusOr<TensorFile> ViewTensors(const StoragePtr& mapping) {
@@ -213,14 +226,17 @@ SafetensorsHeader LayOut(const TensorFile& file) {
 
 }  // namespace
 
-absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
+absl::StatusOr<TensorFile> ReadSafetensors(
+    const std::filesystem::path& path) try {
   absl::StatusOr<TensorFile> file = UnlessAllUnread(ReadFileOrShards(path));
   if (file.ok()) return file;
   return internal::WithContext(file.status(),
                                internal::Printable(path.native()));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
-absl::StatusOr<TensorFile> ParseSafetensors(std::string_view bytes) {
+absl::StatusOr<TensorFile> ParseSafetensors(std::string_view bytes) try {
   TINE_ASSIGN_OR_RETURN(SafetensorsHeader header,
                         internal::ParseSafetensorsHeader(bytes));
   TensorFile file{.metadata = std::move(header.metadata)};
@@ -231,10 +247,12 @@ absl::StatusOr<TensorFile> ParseSafetensors(std::string_view bytes) {
     TINE_RETURN_IF_ERROR(Add(std::move(entry.name), copy, file));
   }
   return UnlessAllUnread(std::move(file));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              const TensorFile& file) {
+                              const TensorFile& file) try {
   TINE_RETURN_IF_ERROR(CheckNoneUnread(
       file,
       "It was not read, and would be missing from the new file. To write "
@@ -254,6 +272,8 @@ absl::Status WriteSafetensors(const std::filesystem::path& path,
     if (!status.ok()) return internal::WithContext(status, Excerpt(entry.name));
   }
   return std::move(output).Commit();
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 }  // namespace tine

@@ -126,7 +126,8 @@ void Stacker::WriteTensor(const Tensor& tensor) {
 
 void Stacker::WriteBatch(Encoder& out) {
   for (Part& part : parts_) {
-    if (part.kind == Kind::kTensor && rows_ < capacity_ && out.ok()) {
+    if (part.kind == Kind::kTensor && part.rows.shape()[0] > rows_ &&
+        out.ok()) {
       // Replaced, since only a storage's one handle can hand it over.
       absl::StatusOr<Tensor> filled = part.rows.Slice(0, 0, rows_);
       out.Fail(filled.status());

@@ -31,6 +31,11 @@ struct Usage {
 
 Usage UsageOf(pid_t pid) {
   const std::filesystem::path proc = "/proc/" + std::to_string(pid);
+  // A worker lets go of its last batch just after it has sent it.
+  EXPECT_TRUE(pid == getpid() || test::Eventually([&] {
+                return test::ReadFile(proc / "stat").find(") S") !=
+                       std::string::npos;
+              }));
   const auto count = [&](const char* folder) {
     return static_cast<int>(
         std::distance(std::filesystem::directory_iterator(proc / folder), {}));
@@ -150,12 +155,13 @@ TEST_P(LoaderMemoryTest, BatchesThatAreKeptAreNeverOverwritten) {
   }
 }
 
-// Nine buffers of 32 MiB are more than a process keeps by default.
+// Nine buffers of 32 MiB are more than a process keeps by default. The epoch is
+// long enough for each worker to make three batches, however they are spread.
 TEST(LargeBatchTest, BuffersAreStillMappedAndPinnedOnce) {
   ReleaseIdleMemory();
   auto loader = LaunchLoader(
       Context(), {.workers = 3, .batch_size = 32, .pin_memory = true},
-      Images{.count = 32 * 12, .bytes = 1 << 20});
+      Images{.count = 32 * 21, .bytes = 1 << 20});
   for (auto& batch : loader->Epoch(0)) ASSERT_OK(batch);
   const int pinned = TimesPinned();
   EXPECT_GE(UsageOf(getpid()).buffers, 9);

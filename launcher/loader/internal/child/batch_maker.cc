@@ -29,6 +29,12 @@ BatchMaker::BatchMaker(std::unique_ptr<Source> source, int kept_batches)
 
 void BatchMaker::Make(const BatchRequest& request,
                       absl::FunctionRef<bool()> abandoned, Encoder& out) {
+  // The encoder of a large reply calls this again, to measure it.
+  if (!out.runs_hooks()) return;
+  if (std::exchange(making_, true)) {
+    source_->Clear();
+    cursor_ = {};
+  }
   Job job{request, abandoned};
   if (request.rows > 0 && !source_->has_collate()) {
     job.stacker.emplace(request.rows);
@@ -44,6 +50,7 @@ void BatchMaker::Make(const BatchRequest& request,
     cursor_.ended = true;
     source_->CloseStream();
   }
+  making_ = false;
 }
 
 absl::StatusOr<bool> BatchMaker::LoadSample(Job& job, uint64_t index,
@@ -133,8 +140,12 @@ void BatchMaker::WriteReply(Job& job, Encoder& out) {
   if (job.stacker) {
     job.stacker->WriteBatch(out);
     largest_batch_bytes_ = std::max(largest_batch_bytes_, job.stacker->bytes());
-    kept_.push_back(*std::move(job.stacker));
-    if (kept_.size() > kept_batches_) kept_.pop_front();
+    if (kept_.size() < kept_batches_) {
+      kept_.push_back(*std::move(job.stacker));
+    } else {
+      kept_.clear();
+      kept_batches_ = 0;
+    }
   } else if (source_->has_collate()) {
     source_->WriteCollated(out);
   } else {

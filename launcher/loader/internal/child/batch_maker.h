@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <tuple>
@@ -27,6 +26,8 @@ namespace tine::internal {
 struct BatchRequest {
   // Which call of Loader::Epoch the batch belongs to, counting from 1.
   uint64_t run = 0;
+  // Numbers the requests that a loader sends to its workers, from 1.
+  uint64_t ticket = 0;
   // The batch's position in the epoch, or in its shard of a stream.
   uint64_t number = 0;
   int64_t epoch = 0;
@@ -48,10 +49,10 @@ struct BatchRequest {
   bool drop_last = false;
 
   static constexpr auto kTineFields = std::tuple(
-      &BatchRequest::run, &BatchRequest::number, &BatchRequest::epoch,
-      &BatchRequest::rows, &BatchRequest::indices, &BatchRequest::seeds,
-      &BatchRequest::shard, &BatchRequest::shards, &BatchRequest::seed,
-      &BatchRequest::common_seed, &BatchRequest::skip,
+      &BatchRequest::run, &BatchRequest::ticket, &BatchRequest::number,
+      &BatchRequest::epoch, &BatchRequest::rows, &BatchRequest::indices,
+      &BatchRequest::seeds, &BatchRequest::shard, &BatchRequest::shards,
+      &BatchRequest::seed, &BatchRequest::common_seed, &BatchRequest::skip,
       &BatchRequest::drop_last);
 };
 
@@ -72,9 +73,9 @@ struct ReplyHeader {
 
 class BatchMaker {
  public:
-  // Keeps the last `kept_batches` batches alive, so that the worker cycles
-  // through the same number of buffers from the start, however quickly the
-  // caller returns them.
+  // Keeps the first `kept_batches` batches alive until it has made one more. So
+  // a worker has all its buffers from the start, however quickly the caller
+  // returns them.
   BatchMaker(std::unique_ptr<Source> source, int kept_batches);
 
   // Writes the reply to `out`, or fails `out`. Stops early if `abandoned`,
@@ -113,9 +114,11 @@ class BatchMaker {
 
   std::unique_ptr<Source> source_;
   size_t kept_batches_;
-  std::deque<Stacker> kept_;
+  std::vector<Stacker> kept_;
   size_t largest_batch_bytes_ = 0;
   Cursor cursor_;
+  // Still set after Make only if its thread was cancelled.
+  bool making_ = false;
 };
 
 }  // namespace tine::internal

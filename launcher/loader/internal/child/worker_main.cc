@@ -3,11 +3,14 @@
 #include <malloc.h>
 
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "tine/core/memory/idle_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/loader/internal/child/batch_maker.h"
+#include "tine/launcher/loader/internal/controls.h"
+#include "tine/launcher/loader/internal/packed_value.h"
 #include "tine/serialization/internal/wire.h"
 
 namespace tine::internal {
@@ -15,7 +18,7 @@ namespace {
 
 struct WorkerState {
   BatchMaker maker;
-  Tensor abandoned;
+  Controls controls;
   int prefetch;
   // A limit that the user set is left alone.
   bool may_keep_more = IdleMemoryLimit() == kDefaultIdleMemoryLimit;
@@ -33,19 +36,20 @@ void KeepFreedMemory() {
 }  // namespace
 
 absl::Status SetUpLoaderWorker(uintptr_t reader, Invocation& invocation) {
+  std::tuple<Controls, int, PackedValue> arguments;
   TINE_RETURN_IF_ERROR(invocation.ReadArguments([&](Decoder& in) {
-    in.BeginList();
-    Tensor abandoned = in.ReadTensor();
-    const int prefetch = Decode<int>(in).value_or(0);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    std::unique_ptr<Source> source =
-        reinterpret_cast<Source::Reader>(reader)(in);
-    in.EndList();
-    if (source == nullptr) return;
-    invocation.state() = std::make_shared<WorkerState>(
-        WorkerState{BatchMaker(std::move(source), prefetch),
-                    std::move(abandoned), prefetch});
+    if (auto read = Decode<decltype(arguments)>(in)) {
+      arguments = *std::move(read);
+    }
   }));
+  auto& [controls, prefetch, dataset] = arguments;
+  std::unique_ptr<Source> source;
+  TINE_RETURN_IF_ERROR(std::move(dataset).Unpack([&](Decoder& in) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    source = reinterpret_cast<Source::Reader>(reader)(in);
+  }));
+  invocation.state() = std::make_shared<WorkerState>(WorkerState{
+      BatchMaker(std::move(source), prefetch), std::move(controls), prefetch});
   KeepFreedMemory();
   return absl::OkStatus();
 }
@@ -56,8 +60,11 @@ absl::Status MakeBatch(uintptr_t /*unused*/, Invocation& invocation) {
     request = Decode<BatchRequest>(in).value_or(BatchRequest());
   }));
   WorkerState& state = *static_cast<WorkerState*>(invocation.state().get());
+  if (!state.controls.Begin(request.ticket)) {
+    return absl::CancelledError("The batch went to another worker");
+  }
   const auto abandoned = [&] {
-    return AbandonedRunSlot(state.abandoned, request.run) == request.run;
+    return state.controls.IsAbandoned(request.run);
   };
   absl::Status status = invocation.WriteResult(
       [&](Encoder& out) { state.maker.Make(request, abandoned, out); });

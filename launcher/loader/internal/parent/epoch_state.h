@@ -37,7 +37,7 @@ class EpochState {
 
   // Waits for the next batch, decodes it with `read`, and returns its status;
   // nothing at the end of the epoch. `read` may be called more than once, and
-  // the last call counts.
+  // the last call counts. Does not throw.
   std::optional<absl::Status> Next(ValueReader read);
 
  private:
@@ -48,10 +48,24 @@ class EpochState {
     bool ended = false;
   };
 
-  std::optional<PendingBatch> NextRequest();
-  void FillWindow();
-  absl::Status Collect(PendingBatch pending, ValueReader read,
-                       ReplyHeader& header);
+  // One worker's share of the window, for an indexed dataset.
+  struct Load {
+    int batches = 0;
+    // Whether MoveWaitingBatches last found one of them unfinished.
+    bool busy = false;
+  };
+
+  int LeastLoadedWorker() const;
+  std::optional<PendingBatch> NextRequest() const;
+  // Requests batches until the window is full. With no memory for a request, it
+  // leaves that to the next call, and fails only if the window is empty.
+  absl::Status FillWindow();
+  // Gives the batches that wait behind another to workers that are idle and
+  // have a buffer to spare. Returns whether some still wait.
+  bool MoveWaitingBatches();
+  // Waits for the first batch of the window, decodes it and removes it. If the
+  // thread is cancelled as it waits, the batch stays there.
+  absl::Status TakeFirst(ValueReader read, ReplyHeader& header);
   std::optional<absl::Status> NextIndexed(ValueReader read);
   std::optional<absl::Status> NextStreamed(ValueReader read);
   void End();
@@ -64,7 +78,11 @@ class EpochState {
   // The numbers of the next batch to request, and of the next to take.
   size_t requested_ = 0;
   size_t taken_ = 0;
+  // By worker.
+  std::vector<Load> loads_;
   std::vector<Shard> shards_;
+  // The worker whose turn it is to give a batch of a stream, if it has not
+  // ended.
   size_t turn_ = 0;
 };
 

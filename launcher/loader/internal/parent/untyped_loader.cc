@@ -1,10 +1,12 @@
 #include "tine/launcher/loader/internal/parent/untyped_loader.h"
 
+#include <new>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/loader/internal/parent/epoch_state.h"
 #include "tine/launcher/loader/internal/parent/workers.h"
@@ -86,9 +88,8 @@ absl::StatusOr<std::optional<Sampler>> MakeSampler(const LoaderState& loader,
                    ", but the epoch has only ", sampler.batches(), " batches"));
 }
 
-absl::StatusOr<std::shared_ptr<EpochState>> MakeEpoch(LoaderState& loader,
-                                                      int64_t epoch,
-                                                      EpochOptions options) {
+absl::StatusOr<std::shared_ptr<EpochState>> MakeEpoch(
+    LoaderState& loader, int64_t epoch, EpochOptions options) try {
   EpochState::Plan plan{.options = loader.options,
                         .run = ++loader.runs,
                         .epoch = epoch,
@@ -104,13 +105,15 @@ absl::StatusOr<std::shared_ptr<EpochState>> MakeEpoch(LoaderState& loader,
   if (loader.source != nullptr) loader.workers = nullptr;
   loader.latest_workers = workers;
   return std::make_shared<EpochState>(std::move(plan), std::move(workers));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace
 
 absl::StatusOr<UntypedLoader> UntypedLoader::Start(
     const Context& context, const LoaderOptions& options,
-    absl::FunctionRef<std::unique_ptr<Source>()> make_source) {
+    absl::FunctionRef<std::unique_ptr<Source>()> make_source) try {
   std::unique_ptr<Source> source = make_source();
   TINE_RETURN_IF_ERROR(CheckOptions(options, *source));
   auto state = std::make_shared<LoaderState>(
@@ -124,12 +127,14 @@ absl::StatusOr<UntypedLoader> UntypedLoader::Start(
   }
   state->latest_workers = state->workers;
   return UntypedLoader(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 std::optional<absl::Status> EpochCursor::Next(ValueReader read) {
   if (state_) return state_->Next(read);
   if (std::exchange(refused_, true)) return std::nullopt;
-  return refusal_.ok() ? InertHandleError() : refusal_;
+  return refusal_.ok() ? CatchOutOfMemory(&InertHandleError) : refusal_;
 }
 
 std::optional<size_t> UntypedLoader::batches_per_epoch() const {
@@ -137,14 +142,16 @@ std::optional<size_t> UntypedLoader::batches_per_epoch() const {
   return Sampler(state_->options, 0, *state_->size).batches();
 }
 
-std::vector<pid_t> UntypedLoader::worker_pids() const {
+std::vector<pid_t> UntypedLoader::worker_pids() const try {
   if (!state_) return {};
   const std::shared_ptr<Workers> workers = state_->latest_workers.lock();
   return workers ? workers->pids() : std::vector<pid_t>();
+} catch (const std::bad_alloc&) {
+  return {};
 }
 
 EpochCursor UntypedLoader::StartEpoch(int64_t epoch, EpochOptions options) {
-  if (!state_) return EpochCursor(InertHandleError());
+  if (!state_) return EpochCursor(CatchOutOfMemory(&InertHandleError));
   absl::StatusOr<std::shared_ptr<EpochState>> state =
       MakeEpoch(*state_, epoch, std::move(options));
   return state.ok() ? EpochCursor(*std::move(state))

@@ -1,17 +1,19 @@
 #include "tine/launcher/loader/internal/parent/workers.h"
 
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "tine/core/memory/idle_memory.h"
 #include "tine/core/memory/internal/lease_import.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/core/tensor/tensor.h"
 #include "tine/launcher/loader/internal/child/worker_main.h"
+#include "tine/launcher/loader/internal/controls.h"
+#include "tine/launcher/loader/internal/packed_value.h"
 #include "tine/launcher/pool/pool.h"
-#include "tine/launcher/process/failure.h"
 #include "tine/launcher/process/internal/call/call.h"
 #include "tine/serialization/internal/message.h"
 #include "tine/serialization/internal/wire.h"
@@ -35,27 +37,44 @@ class UntypedFuture : public FutureHandle {
 
 class PoolWorkers final : public Workers {
  public:
-  PoolWorkers(PoolHandle pool, Tensor abandoned, const LoaderOptions& options)
+  PoolWorkers(PoolHandle pool, Controls controls, const LoaderOptions& options)
       : pool_(std::move(pool)),
-        abandoned_(std::move(abandoned)),
+        controls_(std::move(controls)),
         options_(options) {}
-  ~PoolWorkers() override { ChangeImportAllowance(allowance_, 0); }
-
-  void Submit(PendingBatch& pending) override {
-    pending.future =
-        pool_.SubmitCall({.worker = pending.worker},
-                         {&MakeBatch, reinterpret_cast<uintptr_t>(&MakeBatch),
-                          [&](Encoder& out) { Encode(out, pending.request); }});
+  ~PoolWorkers() override {
+    if (allowance_ > 0) ChangeImportAllowance(allowance_, 0);
   }
 
-  absl::Status Collect(PendingBatch pending, ValueReader read) override {
-    return UntypedFuture(std::move(pending.future).value())
+  void Submit(PendingBatch& pending) override {
+    pending.request.ticket = ++tickets_;
+    pending.future.reset();
+    CatchOutOfMemory([&] {
+      pending.future = pool_.SubmitCall(
+          {.worker = pending.worker},
+          {&MakeBatch, reinterpret_cast<uintptr_t>(&MakeBatch),
+           [&](Encoder& out) { Encode(out, pending.request); }});
+    }).IgnoreError();
+  }
+
+  bool Withdraw(const PendingBatch& pending) override {
+    return controls_.Withdraw(pending.request.ticket);
+  }
+
+  bool Await(const PendingBatch& pending, absl::Duration timeout) override {
+    if (!pending.future) return true;
+    const FutureHandle* future = &*pending.future;
+    const auto wait = [&] { return WaitAny({future}, timeout); };
+    return (timeout > absl::ZeroDuration() && CatchOutOfMemory(wait).ok()) ||
+           future->done();
+  }
+
+  absl::Status Collect(PendingBatch& pending, ValueReader read) override {
+    if (!pending.future) return OutOfMemoryError();
+    return UntypedFuture(*std::move(pending.future))
         .Finish(absl::InfiniteDuration(), &read);
   }
 
-  void Abandon(uint64_t run) override {
-    AbandonedRunSlot(abandoned_, run) = run;
-  }
+  void Abandon(uint64_t run) override { controls_.Abandon(run); }
 
   // A buffer that fell out of this process's cache would have to be mapped,
   // faulted in and pinned again for every batch.
@@ -63,22 +82,27 @@ class PoolWorkers final : public Workers {
     const size_t needed =
         WorkerBufferBytes(batch_bytes, options_.prefetch) * options_.workers;
     if (needed > allowance_ && IdleMemoryLimit() == kDefaultIdleMemoryLimit) {
-      ChangeImportAllowance(std::exchange(allowance_, needed), needed);
+      ChangeImportAllowance(allowance_, needed);
+      allowance_ = needed;
     }
   }
 
   bool broken() const override {
-    const absl::Status status = pool_.WaitUntilReady(absl::ZeroDuration());
-    return !status.ok() && FailureOf(status).value_or(Failure()).kind !=
-                               Failure::Kind::kTimedOut;
+    const absl::Status status = CatchOutOfMemory(
+        [&] { return pool_.WaitUntilReady(absl::ZeroDuration()); });
+    // A worker that was given up may have timed out too, so the code and the
+    // kind of failure would not tell.
+    return !status.ok() && status != OutOfMemoryError() &&
+           !status.message().starts_with("The pool is still");
   }
 
   std::vector<pid_t> pids() const override { return pool_.worker_pids(); }
 
  private:
   UntypedPool pool_;
-  Tensor abandoned_;
+  Controls controls_;
   LoaderOptions options_;
+  uint64_t tickets_ = 0;
   size_t allowance_ = 0;
 };
 
@@ -87,7 +111,7 @@ class Caller final : public Workers {
   explicit Caller(std::unique_ptr<Source> source)
       : maker_(std::move(source), /*kept_batches=*/0) {}
 
-  absl::Status Collect(PendingBatch pending, ValueReader read) override {
+  absl::Status Collect(PendingBatch& pending, ValueReader read) override {
     TINE_ASSIGN_OR_RETURN(
         const Message reply,
         EncodeMessage(Destination::kThisProcess, [&](Encoder& out) {
@@ -105,16 +129,15 @@ class Caller final : public Workers {
 absl::StatusOr<std::shared_ptr<Workers>> Workers::Start(
     const Context& context, const LoaderOptions& options,
     const Source& source) {
-  TINE_ASSIGN_OR_RETURN(
-      Tensor abandoned,
-      Tensor::Zeros({kAbandonedRuns},
-                    {.dtype = DType::kUInt64, .shared = true}));
+  TINE_ASSIGN_OR_RETURN(Controls controls, Controls::Make());
   const auto write_arguments = [&](Encoder& out) {
-    out.BeginList(3);
-    Encode(out, abandoned);
-    Encode(out, options.prefetch);
-    source.WriteDataset(out);
-    out.EndList();
+    // The encoder of a large message calls this again, to measure it.
+    if (!out.runs_hooks()) return;
+    // Packed here, so that its bytes are freed before the pool forks.
+    absl::StatusOr<PackedValue> dataset =
+        PackedValue::Pack([&](Encoder& in) { source.WriteDataset(in); });
+    if (!dataset.ok()) return out.Fail(dataset.status());
+    Encode(out, std::tuple(controls, options.prefetch, *std::move(dataset)));
   };
   const Call setup{&SetUpLoaderWorker,
                    reinterpret_cast<uintptr_t>(source.reader()),
@@ -123,10 +146,11 @@ absl::StatusOr<std::shared_ptr<Workers>> Workers::Start(
                         StartPool(context,
                                   {.workers = options.workers,
                                    .retries = options.retries,
-                                   .task_timeout = options.timeout},
+                                   .task_timeout = options.timeout,
+                                   .setup_timeout = options.timeout},
                                   &setup));
   TINE_RETURN_IF_ERROR(pool.WaitUntilReady(options.timeout));
-  return std::make_shared<PoolWorkers>(std::move(pool), std::move(abandoned),
+  return std::make_shared<PoolWorkers>(std::move(pool), std::move(controls),
                                        options);
 }
 

@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "tine/launcher/loader/internal/child/batch_maker.h"
 #include "tine/launcher/loader/internal/source.h"
 #include "tine/launcher/loader/options.h"
@@ -27,7 +28,11 @@ namespace tine::internal {
 struct PendingBatch {
   int worker = 0;
   BatchRequest request = {};
+  // Absent if there are no workers, or was no memory to send the request.
   std::optional<FutureHandle> future = std::nullopt;
+  // What EpochState::MoveWaitingBatches last found.
+  enum class State : uint8_t { kBehindAnother, kUnderWay, kReady };
+  State state = State::kBehindAnother;
 };
 
 class Workers {
@@ -40,10 +45,18 @@ class Workers {
 
   virtual ~Workers() = default;
 
-  // Sends the request to its worker. Does not block.
+  // Sends the request to its worker. Does not block or throw.
   virtual void Submit(PendingBatch& /*pending*/) {}
-  // Waits for the reply that BatchMaker wrote, and decodes it with `read`.
-  virtual absl::Status Collect(PendingBatch pending, ValueReader read) = 0;
+  // Takes the request back, unless its worker has begun it.
+  virtual bool Withdraw(const PendingBatch& /*pending*/) { return false; }
+  // Waits until Collect would not wait for a worker, or returns false after
+  // `timeout`. Does not throw.
+  virtual bool Await(const PendingBatch& /*pending*/,
+                     absl::Duration /*timeout*/) {
+    return true;
+  }
+  // Decodes the reply that BatchMaker wrote with `read`.
+  virtual absl::Status Collect(PendingBatch& pending, ValueReader read) = 0;
   // Has the workers drop that run's batches at their next sample. No worker is
   // killed.
   virtual void Abandon(uint64_t /*run*/) {}

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <new>
 #include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/lost_peer.h"
 #include "tine/launcher/group/internal/peers.h"
@@ -73,7 +75,11 @@ class Barrier::Peer {
 
   absl::Status Join() {
     if (joined_.exchange(true)) return absl::OkStatus();
-    return shared().peers.Join(file(), getpid()).status();
+    absl::Status status = internal::CatchOutOfMemory(
+        [&] { return shared().peers.Join(file(), getpid()).status(); });
+    // Or a later Wait would go ahead, and this peer's death go unnoticed.
+    if (!status.ok()) joined_ = false;
+    return status;
   }
 
   void BreakIfPeerIsLost() const {
@@ -92,7 +98,7 @@ class Barrier::Peer {
   std::atomic<bool> joined_ = false;
 };
 
-absl::Status Barrier::Wait(absl::Duration timeout) const {
+absl::Status Barrier::Wait(absl::Duration timeout) const try {
   TINE_RETURN_IF_ERROR(Peer::Check(peer_));
   TINE_RETURN_IF_ERROR(peer_->Join());
   const Deadline deadline = internal::DeadlineAfter(timeout);
@@ -128,6 +134,8 @@ absl::Status Barrier::Wait(absl::Duration timeout) const {
           timeout);
     }
   }
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::StatusOr<Barrier::State> Barrier::TineGetState() const {
@@ -154,7 +162,7 @@ absl::StatusOr<Barrier> Barrier::TineFromState(State state) {
   return barrier;
 }
 
-absl::StatusOr<Barrier> MakeBarrier(int count) {
+absl::StatusOr<Barrier> MakeBarrier(int count) try {
   if (count < 1 || count > kMaxBarrierCount) {
     return absl::InvalidArgumentError(absl::StrCat(
         "A barrier's count is from 1 to ", kMaxBarrierCount, ", not ", count));
@@ -163,6 +171,8 @@ absl::StatusOr<Barrier> MakeBarrier(int count) {
                         SharedBlock::Create(sizeof(Shared)));
   block->as<Shared>().count = count;
   return Barrier::Peer::Wrap(std::move(block));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 }  // namespace tine

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <new>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/shared_block.h"
 
@@ -45,7 +47,7 @@ bool Event::is_set() const {
   return block_ != nullptr && block_->as<Word>().load() % 2 == 1;
 }
 
-absl::Status Event::Wait(absl::Duration timeout) const {
+absl::Status Event::Wait(absl::Duration timeout) const try {
   TINE_RETURN_IF_ERROR(CheckUsable(block_.get()));
   const internal::Deadline deadline = internal::DeadlineAfter(timeout);
   const Word& word = block_->as<Word>();
@@ -58,6 +60,8 @@ absl::Status Event::Wait(absl::Duration timeout) const {
     internal::SleepWhile(word, first, std::min(deadline, now + kLongestSleep));
   }
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::StatusOr<Event::State> Event::TineGetState() const {

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
+#include <new>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/lost_peer.h"
 #include "tine/launcher/group/internal/shared_block.h"
@@ -67,7 +69,7 @@ absl::StatusOr<MutexLock> Mutex::Recover(absl::Duration timeout) const {
 }
 
 absl::StatusOr<MutexLock> Mutex::Take(absl::Duration timeout,
-                                      bool recover) const {
+                                      bool recover) const try {
   TINE_RETURN_IF_ERROR(CheckUsable(block_.get()));
   Shared& shared = block_->as<Shared>();
   const int error = LockBy(shared.mutex, internal::DeadlineAfter(timeout));
@@ -88,6 +90,8 @@ absl::StatusOr<MutexLock> Mutex::Take(absl::Duration timeout,
   }
   shared.holder = getpid();
   return MutexLock(block_);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::StatusOr<Mutex::State> Mutex::TineGetState() const {
@@ -104,7 +108,7 @@ absl::StatusOr<Mutex> Mutex::TineFromState(State state) {
   return mutex;
 }
 
-absl::StatusOr<Mutex> MakeMutex() {
+absl::StatusOr<Mutex> MakeMutex() try {
   Mutex mutex;
   TINE_ASSIGN_OR_RETURN(mutex.block_, SharedBlock::Create(sizeof(Shared)));
   pthread_mutexattr_t attributes;
@@ -117,6 +121,8 @@ absl::StatusOr<Mutex> MakeMutex() {
   pthread_mutexattr_destroy(&attributes);
   if (error != 0) return internal::ErrnoError(error, "make a mutex");
   return mutex;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 }  // namespace tine

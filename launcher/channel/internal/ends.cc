@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <new>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/descriptor.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/channel/internal/senders_lock.h"
 #include "tine/launcher/internal/handle/failure_status.h"
@@ -22,7 +24,7 @@
 namespace tine::internal {
 namespace {
 
-absl::StatusOr<int> NumberOf(const DescriptorPtr& socket) {
+absl::StatusOr<int> NumberOf(const DescriptorPtr& socket) try {
   if (socket == nullptr) {
     return absl::FailedPreconditionError(
         "This end of the channel was closed or moved from");
@@ -31,6 +33,8 @@ absl::StatusOr<int> NumberOf(const DescriptorPtr& socket) {
   return absl::FailedPreconditionError(
       "A channel's end inherited by fork is inert. Pass it to the child as an "
       "argument");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 Deadline DeadlineOf(OptionalTimeout timeout) {
@@ -101,8 +105,8 @@ absl::StatusOr<Packet> MakePacket(ValueWriter write, const Quota& quota) {
 
 }  // namespace
 
-absl::Status SendingEnd::Send(ValueWriter write,
-                              OptionalTimeout timeout) const {
+absl::Status SendingEnd::Send(ValueWriter write, OptionalTimeout timeout) const
+    try {
   TINE_ASSIGN_OR_RETURN(const int fd, NumberOf(socket));
   const Deadline deadline = DeadlineOf(timeout);
   // Before encoding, so that a sender that waits or gives up copies nothing.
@@ -130,12 +134,14 @@ absl::Status SendingEnd::Send(ValueWriter write,
                              ? "full"
                              : "held up by the limit on descriptors in flight "
                                "(raise it with `ulimit -n`)");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<int> SendingEnd::PollableFd() const { return NumberOf(socket); }
 
 absl::Status ReceivingEnd::Receive(ValueReader read,
-                                   OptionalTimeout timeout) const {
+                                   OptionalTimeout timeout) const try {
   TINE_ASSIGN_OR_RETURN(const int fd, NumberOf(socket));
   const Deadline deadline = DeadlineOf(timeout);
   std::vector<Frame> frames;
@@ -154,17 +160,21 @@ absl::Status ReceivingEnd::Receive(ValueReader read,
   const absl::StatusOr<Message>& message = frames[0].message;
   return AsMessageError(message.ok() ? DecodeMessage(*message, read)
                                      : message.status());
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<int> ReceivingEnd::PollableFd() const {
   return NumberOf(socket);
 }
 
-absl::StatusOr<ChannelEnds> MakeChannelEnds(int capacity) {
+absl::StatusOr<ChannelEnds> MakeChannelEnds(int capacity) try {
   TINE_ASSIGN_OR_RETURN(DescriptorPair pair, Descriptor::MakeSocketPair());
   TINE_ASSIGN_OR_RETURN(const Quota quota,
                         SetQuota(pair[0]->get(), pair[1]->get(), capacity));
   return ChannelEnds{{std::move(pair[0]), quota}, {std::move(pair[1])}};
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

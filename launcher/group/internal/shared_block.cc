@@ -9,18 +9,23 @@
 #include <algorithm>
 #include <climits>
 #include <ctime>
+#include <new>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 
 namespace tine::internal {
 
-absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Create(size_t size) {
+absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Create(
+    size_t size) try {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
                         CreateMemoryFile("tine-sync", size, OnFork::kClose));
   TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size));
   return Open(std::move(file), size);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Open(
@@ -37,12 +42,13 @@ absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Open(
       SharedBlock{std::move(file), std::move(mapping)});
 }
 
-absl::Status CheckUsable(const SharedBlock* block) {
+absl::Status CheckUsable(const SharedBlock* block) try {
   if (block != nullptr && block->file->get() >= 0) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "This barrier, event or mutex is empty, or was inherited by fork. Get "
-      "one "
-      "from its Make function, and pass it to children as an argument");
+      "one from its Make function, and pass it to children as an argument");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 void SleepWhile(const std::atomic<uint32_t>& word, uint32_t seen,

@@ -7,10 +7,12 @@
 #include <chrono>
 #include <csignal>
 #include <cstddef>
+#include <new>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "tine/core/os/cpus.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/run/stage.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
@@ -30,10 +32,10 @@ constexpr absl::Duration kStopGrace = absl::Seconds(1);
 // long before the parent gets its own signal.
 constexpr absl::Duration kSignalSpread = absl::Milliseconds(500);
 
-// Whether a wait on the pool ran out of time. The code alone would not tell,
-// since a setup function may return kDeadlineExceeded too.
+// Whether a wait on the pool ran out of time. The code and the kind of failure
+// would not tell, since a worker's setup may have timed out too.
 bool WaitTimedOut(const absl::Status& status) {
-  return FailureOf(status).value_or(Failure()).kind == Failure::Kind::kTimedOut;
+  return status.message().starts_with("The pool is still");
 }
 
 bool MayBeFromStopSignal(const Failure& failure) {
@@ -262,7 +264,8 @@ int64_t WantedWorkers(const PoolOptions& options) {
 
 absl::Status RunBatches(const Context& context, const BatchOptions& options,
                         const Call& setup, UntypedWork& work,
-                        JobMonitor& monitor, const Preparation* preparation) {
+                        JobMonitor& monitor,
+                        const Preparation* preparation) try {
   std::vector<std::pair<PoolOptions, const Call*>> pools;
   if (preparation != nullptr) {
     pools.emplace_back(options.preparing_pool, &preparation->setup);
@@ -293,6 +296,8 @@ absl::Status RunBatches(const Context& context, const BatchOptions& options,
   }
   return Dispatcher(std::move(stages), preparation, batch_size, work, monitor)
       .Run(first);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal::batch

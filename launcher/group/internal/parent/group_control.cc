@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <csignal>
 #include <cstddef>
+#include <new>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/cpus.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/lost_peer.h"
 #include "tine/launcher/internal/handle/failure_status.h"
@@ -24,15 +27,18 @@ namespace tine::internal {
 // needs the reactor's lock. It must outlive the ranks.
 class Supervisor {
  public:
-  Supervisor(int size, absl::Duration grace) : size_(size), grace_(grace) {}
+  Supervisor(int size, absl::Duration grace) : size_(size), grace_(grace) {
+    // So that Add cannot fail, and leave a rank that nobody watches.
+    ranks_.reserve(size);
+  }
 
   void Add(std::shared_ptr<Child> child) {
     Reactor::AssertHeld();
     const auto rank = static_cast<int>(ranks_.size());
     child->set_listener({.on_exit = [this, rank] { OnExit(rank); }});
-    if (stopping_) child->RequestStop(grace_);
     ranks_.push_back(std::move(child));
     done_flag_.Set(false);
+    if (stopping_) ranks_.back()->RequestStop(grace_);
   }
 
   bool WaitForAll(Reactor::Lock& lock, absl::Duration timeout) const {
@@ -70,9 +76,10 @@ class Supervisor {
     Reactor::AssertHeld();
     Child& child = *ranks_[rank];
     const bool returned = child.result().has_value();
-    const absl::Status status =
-        returned ? child.result().status()
-                 : child.DeathStatus("Process", " before it returned");
+    const absl::Status status = CatchOutOfMemory([&] {
+      return returned ? child.result().status()
+                      : child.DeathStatus("Process", " before it returned");
+    });
     const int signal = child.exit_info().value().signal;
     const bool stopped = !returned && (signal == SIGTERM || signal == SIGKILL);
     if (stopping_ && (stopped || IsLostPeer(status))) {
@@ -114,11 +121,12 @@ class Supervisor {
 };
 
 GroupControl::~GroupControl() {
+  const DeferCancellation defer;
   if (supervisor_) Stop(supervisor_->grace(), /*wait=*/true).IgnoreError();
 }
 
 absl::Status GroupControl::Wait(absl::Duration timeout,
-                                absl::FunctionRef<absl::Status()> collect) {
+                                absl::FunctionRef<absl::Status()> collect) try {
   if (!supervisor_) return InertHandleError();
   Reactor::Lock lock = Reactor::Acquire();
   if (!supervisor_->WaitForAll(lock, timeout)) {
@@ -129,6 +137,8 @@ absl::Status GroupControl::Wait(absl::Duration timeout,
   TINE_RETURN_IF_ERROR(supervisor_->outcome());
   lock.unlock();
   return collect();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 bool GroupControl::done() const {
@@ -143,7 +153,7 @@ std::optional<int> GroupControl::failed_rank() const {
   return supervisor_->failed_rank();
 }
 
-absl::Status GroupControl::Stop(absl::Duration grace, bool wait) {
+absl::Status GroupControl::Stop(absl::Duration grace, bool wait) try {
   if (!supervisor_) return InertHandleError();
   Reactor::Lock lock = Reactor::Acquire();
   // So that a rank which is dead already does not count as stopped.
@@ -151,12 +161,16 @@ absl::Status GroupControl::Stop(absl::Duration grace, bool wait) {
   supervisor_->StopAll(grace);
   if (wait) supervisor_->WaitForAll(lock, absl::InfiniteDuration());
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::StatusOr<int> GroupControl::PollableFd() const {
+absl::StatusOr<int> GroupControl::PollableFd() const try {
   if (!supervisor_) return InertHandleError();
   const Reactor::Lock lock = Reactor::Acquire();
   return supervisor_->done_flag().PollableFd();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 namespace {
@@ -189,7 +203,7 @@ absl::Status WaitUntilStarted(const Supervisor& supervisor) {
 
 absl::Status LaunchRanks(const Context& context, absl::Duration grace,
                          const Call& call, Rank& rank,
-                         absl::FunctionRef<void(LaunchedRanks)> adopt) {
+                         absl::FunctionRef<void(LaunchedRanks)> adopt) try {
   if (rank.size < 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("A group needs at least one rank, not ", rank.size));
@@ -213,6 +227,8 @@ absl::Status LaunchRanks(const Context& context, absl::Duration grace,
   }
   adopt(std::move(launched));
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

@@ -1,7 +1,9 @@
 #include "tine/core/memory/internal/lease.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <string>
@@ -30,6 +32,15 @@ void MakeCopyOnWrite(Handle& lease) {
 
 size_t KeptBytesLimit() { return kept_bytes_limit.load(); }
 void SetKeptBytesLimit(size_t bytes) { kept_bytes_limit.store(bytes); }
+
+DescriptorBudgets CurrentDescriptorBudgets() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const size_t all = limit.rlim_cur;
+  return {.kept_buffers = std::clamp<size_t>(all / 8, 2, 128),
+          .leases = all / 4,
+          .received_buffers = std::min<size_t>(all / 8, 1024)};
+}
 
 absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork) {
   const std::string path = absl::StrCat("/proc/self/fd/", fd);

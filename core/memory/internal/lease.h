@@ -44,6 +44,18 @@ void MakeCopyOnWrite(Handle& lease);
 size_t KeptBytesLimit();
 void SetKeptBytesLimit(size_t bytes);
 
+// How many of each thing this process may keep open for recycled buffers, as
+// shares of its limit on descriptors (`ulimit -n`) at this moment.
+struct DescriptorBudgets {
+  // Buffers kept for sending, which cost one descriptor each.
+  size_t kept_buffers = 0;
+  // Leases on its own buffers, which cost one or two each.
+  size_t leases = 0;
+  // Received buffers that keep their descriptor, so that they can be passed on.
+  size_t received_buffers = 0;
+};
+DescriptorBudgets CurrentDescriptorBudgets();
+
 // Opens the file behind `fd` again. Unlike a dup, the result is a new open file
 // description, whose flocks are its own.
 absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -76,13 +75,11 @@ class MappingCache {
 };
 
 // Counts the received buffers whose descriptor is kept open, so that they can
-// be passed on. They may use an eighth of the process's descriptors; a buffer
-// that arrives beyond that is copied if it is sent again.
+// be passed on. A buffer that arrives beyond their budget is copied if it is
+// sent again.
 struct KeptDescriptors {
   bool TryAdd() {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    if (++count <= std::min<size_t>(limit.rlim_cur / 8, 1024)) return true;
+    if (++count <= CurrentDescriptorBudgets().received_buffers) return true;
     --count;
     return false;
   }

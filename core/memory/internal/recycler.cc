@@ -3,10 +3,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <list>
@@ -42,14 +40,6 @@ size_t SizeClass(size_t size) {
   constexpr size_t kSmallest = 64 << 10;
   return size <= kSmallest ? kSmallest
                            : RoundUp(size, std::bit_floor(size) / 4);
-}
-
-// How many descriptors the kept buffers may use: an eighth of the process's
-// limit. Leases may use as many again.
-size_t DescriptorBudget() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<size_t>(limit.rlim_cur / 8, 2, 128);
 }
 
 // A pointer that keeps `buffer` marked as held for as long as it lives.
@@ -116,7 +106,7 @@ class Recycler {
 
   void Trim(size_t bytes) {
     const DeferCancellation defer;
-    const size_t count = DescriptorBudget();
+    const size_t count = CurrentDescriptorBudgets().kept_buffers;
     const std::lock_guard lock(mutex_);
     while (bytes_ > bytes || kept_.size() > count) {
       const Buffer& oldest = *kept_.back();
@@ -208,13 +198,12 @@ absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork) {
 
 bool LeasesAreScarce() {
   const size_t held = PerProcess<Recycler>().leases_held;
-  return held >= 2 && held >= DescriptorBudget() / 2;
+  return held >= 2 && held >= CurrentDescriptorBudgets().kept_buffers / 2;
 }
 
 bool LeasesAreExhausted() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return PerProcess<Recycler>().leases_held >= limit.rlim_cur / 4;
+  return PerProcess<Recycler>().leases_held >=
+         CurrentDescriptorBudgets().leases;
 }
 
 void TrimBuffers(size_t bytes) {

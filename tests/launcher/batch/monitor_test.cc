@@ -217,6 +217,13 @@ TEST_P(MonitorTest, AWorkerThatHangsAsItExitsIsStopped) {
   EXPECT_FALSE(IsRunning(std::stoi(line.substr(line.rfind(':') + 1))));
 }
 
+TEST_P(MonitorTest, ASetupThatHangsEndsTheJobAtItsTimeout) {
+  BatchOptions options = OptionsFor(1);
+  options.pool.setup_timeout = absl::Milliseconds(50);
+  EXPECT_TRUE(Fails(RunBatchJob(context(), options, &Echo, [] { Hang(); }),
+                    absl::StatusCode::kDeadlineExceeded));
+}
+
 TEST(JobLogTest, AnErrorThatRepeatsIsPrintedFiveTimesAndThenCounted) {
   const BatchOptions options = OptionsFor(1);
   for (char name = 'a'; name <= 'z'; ++name) {

@@ -9,7 +9,6 @@
 #include "tine/core/cuda/internal/driver/gpu.h"
 #include "tine/core/cuda/internal/memory/allocator.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
-#include "tine/core/cuda/internal/sharing/sender_event.h"
 #include "tine/core/cuda/internal/worker.h"
 #include "tine/core/cuda/stream.h"
 #include "tine/core/os/internal/status.h"
@@ -35,7 +34,7 @@ absl::Status WaitForBorrowers(absl::Duration timeout) {
   if (internal::InBadFork()) return internal::BadForkError();
   const absl::Time start = absl::Now();
   absl::Duration pause = absl::Microseconds(100);
-  while (internal::HasBorrowers()) {
+  while (internal::CollectLoans(internal::Recall::kFragile).fragile) {
     if (absl::Now() - start >= timeout) {
       return absl::DeadlineExceededError(
           "A process or an unread message still holds this process's GPU "
@@ -71,9 +70,7 @@ absl::Status FinishGpuWork() {
 }
 
 bool HasBorrowers() {
-  if (!CudaIsLive()) return false;
-  CollectLoans();
-  return HasLegacyLoans();
+  return CudaIsLive() && CollectLoans(Recall::kStale).legacy_out;
 }
 
 }  // namespace internal

@@ -8,7 +8,9 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "tine/core/cuda/internal/gpu_memory.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/core/tensor/internal/access.h"
 #include "tine/core/tensor/internal/layout.h"
 
 namespace tine {
@@ -71,6 +73,10 @@ struct Export {
 template <typename Managed>
 absl::StatusOr<Managed*> MakeExport(const Tensor& tensor) {
   const Device device = tensor.device();
+  // DLPack does not say on which streams the consumer will work.
+  if (device.is_cuda()) {
+    internal::NoteForeignUse(*internal::TensorAccess::storage(tensor));
+  }
   auto* owner = new Export<Managed>{
       .tensor = tensor,
       .shape = {tensor.shape().begin(), tensor.shape().end()},

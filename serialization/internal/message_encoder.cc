@@ -29,12 +29,24 @@ void SetStrides(schema::Tensor::Builder out, Dims strides) {
   out.setStrides(kj::arrayPtr(strides.data(), strides.size()));
 }
 
+// Comes after the whole value, since a handle makes its receiver wait only for
+// the GPU work before it, and a hook may queue more on the same memory.
+absl::Status ExportGpuStorages(Message& message) {
+  for (Attachment& attachment : message.attachments) {
+    if (attachment.storage && attachment.storage->device().is_cuda()) {
+      TINE_ASSIGN_OR_RETURN(attachment.handle, attachment.storage->Export());
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status MessageEncoder::Run(ValueWriter write) {
   write_.emplace(write);
   try {
     write(*this);
+    if (ok()) Fail(ExportGpuStorages(message_));
     if (ok() && bulk_index_) Fail(FillBulk());
   } catch (...) {
     Fail(CurrentExceptionStatus());
@@ -186,7 +198,9 @@ absl::Status MessageEncoder::AttachStorage(const Tensor& tensor,
   const StoragePtr& storage = whole ? whole : piece;
   const auto [place, is_new] = placed_.emplace(
       storage.get(), static_cast<uint32_t>(message_.attachments.size()));
-  if (is_new) {
+  if (is_new && storage->device().is_cuda()) {
+    message_.attachments.push_back({.storage = storage});
+  } else if (is_new) {
     TINE_ASSIGN_OR_RETURN(Handle handle, storage->Export());
     ProtectFromReader(handle);
     message_.attachments.push_back({std::move(handle), storage});

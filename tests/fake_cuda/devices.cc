@@ -27,6 +27,7 @@ struct Process {
   bool has_virtual_memory = false;
   CUresult sticky = CUDA_SUCCESS;
   std::map<std::string, int> calls;
+  std::map<std::string, void (*)()> hooks;
 };
 
 struct Offers {
@@ -39,6 +40,7 @@ struct ContextStack {
   size_t size;
 };
 thread_local ContextStack stack;
+thread_local int calls_by_thread;
 
 // Like the real one, it stops at the first entry that names no GPU.
 void FindVisibleGpus(Process& process) {
@@ -64,8 +66,14 @@ Call::Call(const char* function, Needs needs) {
   }
   Process& process = The<Process>();
   lock_ = std::unique_lock(process.mutex);
-  const std::string name = function;
-  ++process.calls[name.substr(0, name.find('_'))];
+  const std::string name(function, std::strcspn(function, "_"));
+  ++process.calls[name];
+  if (name.starts_with("cu")) ++calls_by_thread;
+  if (const auto hook = process.hooks.extract(name)) {
+    lock_.unlock();
+    hook.mapped()();
+    lock_.lock();
+  }
   if (needs != Needs::kInit) result_ = process.sticky;
   if (needs == Needs::kContext && CurrentContext() == nullptr) {
     result_ = CUDA_ERROR_INVALID_CONTEXT;
@@ -109,7 +117,13 @@ using namespace tine::fake_cuda;  // NOLINT(google-build-using-namespace)
 
 int TineFakeCudaCalls(const char* function) {
   const Call call(__func__, Needs::kInit);
-  return call.result() == CUDA_SUCCESS ? The<Process>().calls[function] : 0;
+  if (call.result() != CUDA_SUCCESS) return 0;
+  return *function == '\0' ? calls_by_thread : The<Process>().calls[function];
+}
+
+void TineFakeCudaBefore(const char* function, void (*hook)()) {
+  const Call call(__func__, Needs::kInit);
+  if (call.result() == CUDA_SUCCESS) The<Process>().hooks[function] = hook;
 }
 
 CUresult cuGetProcAddress(const char* symbol, void** function, int version,
@@ -138,11 +152,16 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
     NAME(INVALID_HANDLE);
     NAME(INVALID_VALUE);
     NAME(LAUNCH_FAILED);
+    NAME(MAP_FAILED);
     NAME(NOT_FOUND);
+    NAME(NOT_READY);
     NAME(NOT_INITIALIZED);
     NAME(NOT_SUPPORTED);
     NAME(OPERATING_SYSTEM);
     NAME(OUT_OF_MEMORY);
+    NAME(STREAM_CAPTURE_IMPLICIT);
+    NAME(STREAM_CAPTURE_INVALIDATED);
+    NAME(STREAM_CAPTURE_UNSUPPORTED);
 #undef NAME
     default:
       *name = nullptr;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -52,7 +53,7 @@ int CreateHeldFile(const std::string& name, size_t size) {
 }
 
 int OpenFile(const std::string& name) {
-  if (name.empty() || name.find('/') != std::string::npos) return -1;
+  if (name.empty() || name.find("..") != std::string::npos) return -1;
   return open((MachineFolder() + "/" + name).c_str(), O_RDWR | O_CLOEXEC);
 }
 
@@ -62,6 +63,15 @@ bool IsHeld(const std::string& name) {
   const bool held = flock(fd, LOCK_SH | LOCK_NB) != 0;
   close(fd);
   return held;
+}
+
+std::shared_ptr<std::byte> MapFile(int fd, size_t size) {
+  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (data == MAP_FAILED) return nullptr;
+  // A forked child must not seem to hold the file.
+  madvise(data, size, MADV_DONTFORK);
+  return {static_cast<std::byte*>(data),
+          [size](std::byte* mapped) { munmap(mapped, size); }};
 }
 
 void Trace(const char* event, int gpu, size_t bytes) {

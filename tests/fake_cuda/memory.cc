@@ -1,5 +1,6 @@
-// Device memory. Each allocation is a file, mapped where only this driver
-// looks. A device pointer is an address that is reserved and inaccessible.
+// Allocating device memory, asking about it, and sharing it by legacy IPC.
+
+#include "tine/tests/fake_cuda/memory.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -8,11 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <iterator>
 #include <map>
-#include <optional>
 #include <random>
 #include <string>
 #include <utility>
@@ -24,37 +25,11 @@ namespace tine::fake_cuda {
 namespace {
 
 constexpr size_t kGpuBytes = size_t{4} << 30;
-constexpr size_t kGranularity = 2 << 20;
+constexpr size_t kLargestPacked = 1 << 20;
+constexpr size_t kAlignment = 512;
 
-enum class Kind { kPlain, kManaged, kOpened, kVirtual };
-
-struct Allocation {
-  std::string file;  // "gpu<N>-..."
-  size_t size = 0;
-  int fd = -1;
-  bool imported = false;
-
-  int gpu() const { return file[3] - '0'; }
-};
-
-struct Range {
-  Kind kind;
-  Allocation allocation;
-  std::byte* host;
-  bool accessible = true;
-  int opens = 1;
-};
-
-struct Memory {
-  std::map<CUdeviceptr, Range> ranges;
-  std::map<CUdeviceptr, size_t> reservations;
-  std::map<CUmemGenericAllocationHandle, Allocation> handles;
-  CUmemGenericAllocationHandle next_handle = 1;
-  std::map<const std::byte*, size_t> pinned;
-};
-
-std::byte* AsAddress(CUdeviceptr pointer) {
-  return reinterpret_cast<std::byte*>(pointer);  // NOLINT(*-no-int-to-ptr)
+size_t RoundUp(size_t size, size_t unit) {
+  return (size + unit - 1) / unit * unit;
 }
 
 std::string PrefixOf(int gpu) { return "gpu" + std::to_string(gpu) + "-"; }
@@ -92,14 +67,102 @@ class Census {
   size_t free_ = 0;
 };
 
-std::optional<Allocation> Allocate(int gpu, size_t size) {
+// Writing all of a large allocation would fill the disk, so this leaves out its
+// middle.
+void Scramble(std::byte* memory, size_t size) {
+  const size_t end = size <= kGranularity ? size : 64 << 10;
+  std::memset(memory, 0xdb, end);
+  std::memset(memory + size - end, 0xdb, end);
+}
+
+// Places `range` at new addresses.
+bool Place(Range& range) {
+  const size_t size = range.physical.size;
+  const CUdeviceptr start = Reserve(size);
+  if (start == 0) return false;
+  range.addresses = {AsAddress(start),
+                     [size](std::byte* data) { munmap(data, size); }};
+  range.base = start + range.offset;
+  return true;
+}
+
+// Places `range` behind the last small allocation, if their 2 MiB have room.
+bool Pack(Range& range, int gpu) {
+  struct Packing {
+    std::map<std::string, size_t> used_by_file;
+  };
+  for (const auto& [base, other] : The<Memory>().ranges) {
+    if (other.kind != range.kind || other.size > kLargestPacked ||
+        other.physical.gpu() != gpu) {
+      continue;
+    }
+    size_t& used = The<Packing>().used_by_file[other.physical.file];
+    used = std::max(used, RoundUp(other.offset + other.size, kAlignment));
+    if (used + range.size > kGranularity) continue;
+    range.physical = other.physical;
+    range.addresses = other.addresses;
+    range.offset = std::exchange(used, used + RoundUp(range.size, kAlignment));
+    range.base = base - other.offset + range.offset;
+    return true;
+  }
+  return false;
+}
+
+CUresult AllocateRange(CUdeviceptr* base, size_t size, Kind kind) {
+  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+  const int gpu = CurrentContext()->gpu;
+  Range range{.size = size, .kind = kind, .physical = {}};
+  if (size > kLargestPacked || !Pack(range, gpu)) {
+    range.physical = Allocate(gpu, RoundUp(size, kGranularity));
+    if (range.physical.host == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+    close(std::exchange(range.physical.fd, -1));
+    if (!Place(range)) return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  *base = range.base;
+  AddRange(std::move(range));
+  return CUDA_SUCCESS;
+}
+
+// The contents of the file that a legacy handle names. Its exporter holds the
+// file until it frees the memory, and each importer has a read lock on it.
+struct IpcRecord {
+  char file[48];
+  size_t file_size;
+  size_t offset;
+  size_t size;
+};
+
+bool IsOpenElsewhere(const Range& range) {
+  const int fd = OpenFile(range.ipc_file);
+  if (fd < 0) return false;
+  struct flock lock{};
+  lock.l_type = F_WRLCK;
+  fcntl(fd, F_OFD_GETLK, &lock);
+  close(fd);
+  return lock.l_type != F_UNLCK;
+}
+
+// The start and size of the reservation that holds `range`.
+std::pair<CUdeviceptr, size_t> ReservationOf(const Range& range) {
+  if (range.kind != Kind::kVirtual) return {range.base, range.size};
+  return *std::prev(The<Memory>().reservations.upper_bound(range.base));
+}
+
+}  // namespace
+
+Physical Allocate(int gpu, size_t size) {
   const Census census(gpu);
-  if (size > census.free()) return std::nullopt;
-  Allocation allocation{NewFileName(PrefixOf(gpu)), size};
-  allocation.fd = CreateHeldFile(allocation.file, size);
-  if (allocation.fd < 0) return std::nullopt;
+  Physical physical{NewFileName(PrefixOf(gpu)), size};
+  if (size > census.free()) return physical;
+  physical.fd = CreateHeldFile(physical.file, size);
+  physical.host = MapFile(physical.fd, size);
+  if (physical.host == nullptr) {
+    close(physical.fd);
+    return physical;
+  }
+  Scramble(physical.host.get(), size);
   Trace("allocate", gpu, size);
-  return allocation;
+  return physical;
 }
 
 // At a random place, since processes forked from one would agree on the next.
@@ -119,104 +182,46 @@ CUdeviceptr Reserve(size_t size) {
   return base;
 }
 
-CUresult AddRange(CUdeviceptr base, Kind kind, const Allocation& allocation) {
-  void* host = mmap(nullptr, allocation.size, PROT_READ | PROT_WRITE,
-                    MAP_SHARED, allocation.fd, 0);
-  if (base == 0 || host == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-  madvise(host, allocation.size, MADV_DONTFORK);
-  The<Memory>().ranges.emplace(
-      base, Range{kind, allocation, static_cast<std::byte*>(host),
-                  /*accessible=*/kind != Kind::kVirtual});
-  return CUDA_SUCCESS;
+void AddRange(Range range) {
+  struct Ids {
+    uint64_t last = 0;
+  };
+  range.buffer_id = ++The<Ids>().last;
+  const CUdeviceptr base = range.base;
+  The<Memory>().ranges.emplace(base, std::move(range));
 }
 
-// Closes the allocation's descriptor.
-CUresult AddOwnRange(CUdeviceptr* base, Kind kind,
-                     const Allocation& allocation) {
-  *base = Reserve(allocation.size);
-  const CUresult result = AddRange(*base, kind, allocation);
-  close(allocation.fd);
-  return result;
-}
-
-CUresult AllocateRange(CUdeviceptr* base, size_t size, Kind kind) {
-  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
-  const auto allocation = Allocate(CurrentContext()->gpu, size);
-  if (!allocation) return CUDA_ERROR_OUT_OF_MEMORY;
-  return AddOwnRange(base, kind, *allocation);
-}
-
-void RemoveRange(CUdeviceptr base) {
-  const Range range = The<Memory>().ranges.extract(base).mapped();
-  munmap(range.host, range.allocation.size);
-  if (range.kind != Kind::kVirtual) {
-    munmap(AsAddress(base), range.allocation.size);
-  }
-}
-
-// The entry of `ranges` that holds all of [pointer, pointer + size), or null.
-std::pair<const CUdeviceptr, Range>* Find(CUdeviceptr pointer,
-                                          size_t size = 1) {
+Range* Find(CUdeviceptr pointer) {
   auto& ranges = The<Memory>().ranges;
   const auto after = ranges.upper_bound(pointer);
   if (after == ranges.begin()) return nullptr;
-  auto& entry = *std::prev(after);
-  return pointer + size <= entry.first + entry.second.allocation.size ? &entry
-                                                                      : nullptr;
+  Range& range = std::prev(after)->second;
+  return pointer < range.base + range.size ? &range : nullptr;
 }
 
 Range* FindAt(CUdeviceptr base, Kind kind) {
-  const auto entry = Find(base);
-  return entry && entry->first == base && entry->second.kind == kind
-             ? &entry->second
-             : nullptr;
+  Range* range = Find(base);
+  return range && range->base == base && range->kind == kind ? range : nullptr;
 }
 
-bool IsPinned(const void* host) {
-  const auto& pinned = The<Memory>().pinned;
-  const auto* address = static_cast<const std::byte*>(host);
-  const auto after = pinned.upper_bound(address);
-  return after != pinned.begin() &&
-         address < std::prev(after)->first + std::prev(after)->second;
+bool IsMapped(CUdeviceptr pointer, size_t size) {
+  const Range* range = Find(pointer);
+  while (range != nullptr && range->base + range->size < pointer + size) {
+    if (range->kind != Kind::kVirtual) return false;
+    range = FindAt(range->base + range->size, Kind::kVirtual);
+  }
+  return range != nullptr;
 }
-
-CUresult Move(void* to, const void* from, size_t size) {
-  if (to == nullptr || from == nullptr) return CUDA_ERROR_ILLEGAL_ADDRESS;
-  std::memmove(to, from, size);
-  return CUDA_SUCCESS;
-}
-
-CUresult CheckProperties(const CUmemAllocationProp& properties) {
-  if (!HasVirtualMemory()) return CUDA_ERROR_NOT_SUPPORTED;
-  const bool valid = properties.type == CU_MEM_ALLOCATION_TYPE_PINNED &&
-                     properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-                     ContextOfOrdinal(properties.location.id) != nullptr;
-  return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUmemGenericAllocationHandle AddHandle(Allocation allocation) {
-  Memory& memory = The<Memory>();
-  memory.handles[memory.next_handle] = std::move(allocation);
-  return memory.next_handle++;
-}
-
-template <typename T>
-CUresult Answer(void* out, T value) {
-  std::memcpy(out, &value, sizeof value);
-  return CUDA_SUCCESS;
-}
-
-}  // namespace
 
 void* Translate(CUdeviceptr pointer, size_t size) {
-  const auto entry = Find(pointer, size);
-  if (entry == nullptr || RunningContext() == nullptr) return nullptr;
-  const Range& range = entry->second;
-  if (!range.accessible || range.allocation.gpu() != RunningContext()->gpu ||
-      (range.kind == Kind::kOpened && !IsHeld(range.allocation.file))) {
+  const Range* range = Find(pointer);
+  if (range == nullptr || RunningContext() == nullptr ||
+      pointer + size > range->base + range->size || !range->accessible ||
+      range->physical.gpu() != RunningContext()->gpu ||
+      (range->kind == Kind::kOpened && !IsHeld(range->ipc_file))) {
     return nullptr;
   }
-  return range.host + (pointer - entry->first);
+  return range->host() + (pointer - range->base);
 }
 
 }  // namespace tine::fake_cuda
@@ -232,7 +237,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 FAKE_OFFER(cuMemGetInfo, 3020);
 
 CUresult cuMemAlloc(CUdeviceptr* base, size_t size) {
-  FAKE_CALL(kContext);
+  FAKE_UNSAFE_CALL(kContext);
   return AllocateRange(base, size, Kind::kPlain);
 }
 FAKE_OFFER(cuMemAlloc, 3020);
@@ -243,51 +248,85 @@ CUresult cuMemAllocManaged(CUdeviceptr* base, size_t size, unsigned) {
 }
 FAKE_OFFER(cuMemAllocManaged, 6000);
 
-CUresult cuMemFree(CUdeviceptr base) {
+CUresult cuMemAllocAsync(CUdeviceptr* base, size_t size, CUstream) {
   FAKE_CALL(kContext);
-  if (!FindAt(base, Kind::kPlain) && !FindAt(base, Kind::kManaged)) {
+  return AllocateRange(base, size, Kind::kPooled);
+}
+FAKE_OFFER(cuMemAllocAsync, 11020);
+
+CUresult cuMemFree(CUdeviceptr base) {
+  FAKE_UNSAFE_CALL(kContext);
+  const Range* range = Find(base);
+  if (range == nullptr || range->base != base || range->kind == Kind::kOpened ||
+      range->kind == Kind::kVirtual) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  if (IsOpenElsewhere(*range))
+    const Call counted("FreedWhileOpen", Needs::kInit);
   const CUresult result = FinishContext(CurrentContext());
-  RemoveRange(base);
+  The<Memory>().ranges.erase(base);
   return result;
 }
 FAKE_OFFER(cuMemFree, 3020);
 
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size,
+                              CUdeviceptr pointer) {
+  FAKE_CALL(kContext);
+  const Range* range = Find(pointer);
+  if (range == nullptr) return CUDA_ERROR_NOT_FOUND;
+  if (base != nullptr) *base = range->base;
+  if (size != nullptr) *size = range->size;
+  return CUDA_SUCCESS;
+}
+FAKE_OFFER(cuMemGetAddressRange, 3020);
+
 CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute,
                                CUdeviceptr pointer) {
   FAKE_CALL(kHealth);
-  const auto entry = Find(pointer);
-  if (entry == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const Range& range = entry->second;
+  const Range* range = Find(pointer);
+  if (range == nullptr) return CUDA_ERROR_INVALID_VALUE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return Answer<unsigned>(out, CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return Answer(out, ContextOfGpu(range.allocation.gpu())->ordinal);
+      return Answer(out, ContextOfGpu(range->physical.gpu())->ordinal);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return Answer(out, range->buffer_id);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      return Answer(out, entry->first);
+      return Answer(out, ReservationOf(*range).first);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      return Answer(out, range.allocation.size);
+      return Answer(out, ReservationOf(*range).second);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return Answer<unsigned>(out, range.kind == Kind::kManaged);
+      return Answer<unsigned>(out, range->kind == Kind::kManaged);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return Answer<const void*>(
+          out, range->kind == Kind::kPooled ? range : nullptr);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return Answer<unsigned>(
-          out, range.kind == Kind::kPlain || range.kind == Kind::kOpened);
+          out, range->kind == Kind::kPlain || range->kind == Kind::kOpened);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
 }
 FAKE_OFFER(cuPointerGetAttribute, 4000);
 
-// Legacy IPC.
-
 CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr base) {
   FAKE_CALL(kContext);
-  const Range* range = FindAt(base, Kind::kPlain);
+  Range* range = FindAt(base, Kind::kPlain);
   if (range == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (range->ipc_hold == nullptr) {
+    range->ipc_file = NewFileName("ipc-");
+    const int fd = CreateHeldFile(range->ipc_file, sizeof(IpcRecord));
+    range->ipc_hold = MapFile(fd, sizeof(IpcRecord));
+    close(fd);
+    if (range->ipc_hold == nullptr) return CUDA_ERROR_MAP_FAILED;
+    IpcRecord record{{}, range->physical.size, range->offset, range->size};
+    range->physical.file.copy(record.file, sizeof record.file - 1);
+    Answer(range->ipc_hold.get(), record);
+  }
+  WatchForLateWrites();
   *handle = {};
-  range->allocation.file.copy(handle->reserved, sizeof *handle - 1);
+  range->ipc_file.copy(handle->reserved, sizeof *handle - 1);
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuIpcGetMemHandle, 4010);
@@ -295,24 +334,44 @@ FAKE_OFFER(cuIpcGetMemHandle, 4010);
 CUresult cuIpcOpenMemHandle(CUdeviceptr* base, CUipcMemHandle handle,
                             unsigned flags) {
   FAKE_CALL(kContext);
-  Allocation allocation{
-      {handle.reserved, strnlen(handle.reserved, sizeof handle)}};
+  const std::string name(handle.reserved,
+                         strnlen(handle.reserved, sizeof handle));
   if (flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS ||
-      !allocation.file.starts_with(PrefixOf(CurrentContext()->gpu)) ||
-      !IsHeld(allocation.file)) {
+      !name.starts_with("ipc-") || !IsHeld(name)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   for (auto& [start, range] : The<Memory>().ranges) {
-    if (range.allocation.file != allocation.file) continue;
+    if (range.ipc_file != name) continue;
     if (range.kind != Kind::kOpened) return CUDA_ERROR_INVALID_CONTEXT;
     ++range.opens;
     *base = start;
     return CUDA_SUCCESS;
   }
-  allocation.fd = OpenFile(allocation.file);
-  if (allocation.fd < 0) return CUDA_ERROR_INVALID_VALUE;
-  allocation.size = lseek(allocation.fd, 0, SEEK_END);
-  return AddOwnRange(base, Kind::kOpened, allocation);
+  int fd = OpenFile(name);
+  struct flock lock{};
+  lock.l_type = F_RDLCK;
+  fcntl(fd, F_OFD_SETLK, &lock);
+  Range range{.kind = Kind::kOpened,
+              .physical = {},
+              .ipc_file = name,
+              .ipc_hold = MapFile(fd, sizeof(IpcRecord))};
+  close(fd);
+  if (range.ipc_hold == nullptr) return CUDA_ERROR_MAP_FAILED;
+  IpcRecord record;
+  std::memcpy(&record, range.ipc_hold.get(), sizeof record);
+  fd = OpenFile(record.file);
+  range.physical = {record.file, record.file_size,
+                    MapFile(fd, record.file_size)};
+  close(fd);
+  range.offset = record.offset;
+  range.size = record.size;
+  if (range.physical.host == nullptr ||
+      range.physical.gpu() != CurrentContext()->gpu || !Place(range)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  *base = range.base;
+  AddRange(std::move(range));
+  return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuIpcOpenMemHandle, 11000);
 
@@ -320,243 +379,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr base) {
   FAKE_CALL(kContext);
   Range* range = FindAt(base, Kind::kOpened);
   if (range == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (--range->opens == 0) RemoveRange(base);
+  if (--range->opens == 0) The<Memory>().ranges.erase(base);
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuIpcCloseMemHandle, 4010);
-
-// The virtual memory API.
-
-CUresult cuMemGetAllocationGranularity(size_t* granularity,
-                                       const CUmemAllocationProp* properties,
-                                       CUmemAllocationGranularity_flags) {
-  FAKE_CALL(kHealth);
-  *granularity = kGranularity;
-  return CheckProperties(*properties);
-}
-FAKE_OFFER(cuMemGetAllocationGranularity, 10020);
-
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
-                     const CUmemAllocationProp* properties,
-                     unsigned long long) {  // NOLINT(google-runtime-int)
-  FAKE_CALL(kHealth);
-  if (const CUresult result = CheckProperties(*properties)) return result;
-  if (size == 0 || size % kGranularity != 0) return CUDA_ERROR_INVALID_VALUE;
-  auto allocation =
-      Allocate(ContextOfOrdinal(properties->location.id)->gpu, size);
-  if (!allocation) return CUDA_ERROR_OUT_OF_MEMORY;
-  *handle = AddHandle(*std::move(allocation));
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemCreate, 10020);
-
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  FAKE_CALL(kHealth);
-  const auto entry = The<Memory>().handles.extract(handle);
-  if (!entry) return CUDA_ERROR_INVALID_VALUE;
-  close(entry.mapped().fd);
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemRelease, 10020);
-
-CUresult cuMemExportToShareableHandle(
-    void* out, CUmemGenericAllocationHandle handle,
-    CUmemAllocationHandleType type,
-    unsigned long long) {  // NOLINT(google-runtime-int)
-  FAKE_CALL(kHealth);
-  const auto entry = The<Memory>().handles.find(handle);
-  if (entry == The<Memory>().handles.end() || entry->second.imported ||
-      type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  const int fd = dup(entry->second.fd);
-  return fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : Answer(out, fd);
-}
-FAKE_OFFER(cuMemExportToShareableHandle, 10020);
-
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle,
-                                        void* shared,
-                                        CUmemAllocationHandleType type) {
-  FAKE_CALL(kHealth);
-  if (!HasVirtualMemory()) return CUDA_ERROR_NOT_SUPPORTED;
-  const auto fd = static_cast<int>(reinterpret_cast<intptr_t>(shared));
-  char path[4096] = {};
-  struct stat status{};
-  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-      fstat(fd, &status) != 0 ||
-      readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), path,
-               sizeof path - 1) < 0 ||
-      std::strrchr(path, '/') == nullptr) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  Allocation allocation{.file = std::strrchr(path, '/') + 1,
-                        .size = static_cast<size_t>(status.st_size),
-                        .imported = true};
-  if (!allocation.file.starts_with("gpu")) return CUDA_ERROR_INVALID_VALUE;
-  if (!ContextOfGpu(allocation.gpu())) return CUDA_ERROR_INVALID_DEVICE;
-  allocation.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-  if (allocation.fd < 0) return CUDA_ERROR_OPERATING_SYSTEM;
-  *handle = AddHandle(std::move(allocation));
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemImportFromShareableHandle, 10020);
-
-CUresult cuMemAddressReserve(
-    CUdeviceptr* base, size_t size, size_t, CUdeviceptr,
-    unsigned long long) {  // NOLINT(google-runtime-int)
-  FAKE_CALL(kHealth);
-  if (size == 0 || size % kGranularity != 0) return CUDA_ERROR_INVALID_VALUE;
-  *base = Reserve(size);
-  if (*base == 0) return CUDA_ERROR_OUT_OF_MEMORY;
-  The<Memory>().reservations[*base] = size;
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemAddressReserve, 10020);
-
-CUresult cuMemAddressFree(CUdeviceptr base, size_t size) {
-  FAKE_CALL(kHealth);
-  auto& reservations = The<Memory>().reservations;
-  const auto entry = reservations.find(base);
-  if (entry == reservations.end() || entry->second != size || Find(base)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  reservations.erase(entry);
-  munmap(AsAddress(base), size);
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemAddressFree, 10020);
-
-CUresult cuMemMap(CUdeviceptr base, size_t size, size_t offset,
-                  CUmemGenericAllocationHandle handle,
-                  unsigned long long) {  // NOLINT(google-runtime-int)
-  FAKE_CALL(kHealth);
-  Memory& memory = The<Memory>();
-  const auto reservation = memory.reservations.find(base);
-  const auto entry = memory.handles.find(handle);
-  if (reservation == memory.reservations.end() || reservation->second < size ||
-      entry == memory.handles.end() || entry->second.size != size ||
-      offset != 0 || Find(base)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  return AddRange(base, Kind::kVirtual, entry->second);
-}
-FAKE_OFFER(cuMemMap, 10020);
-
-CUresult cuMemSetAccess(CUdeviceptr base, size_t size,
-                        const CUmemAccessDesc* access, size_t count) {
-  FAKE_CALL(kHealth);
-  Range* range = FindAt(base, Kind::kVirtual);
-  if (!range || range->allocation.size != size || count != 1 ||
-      ContextOfOrdinal(access->location.id) !=
-          ContextOfGpu(range->allocation.gpu())) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  range->accessible = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemSetAccess, 10020);
-
-CUresult cuMemUnmap(CUdeviceptr base, size_t size) {
-  FAKE_CALL(kHealth);
-  const Range* range = FindAt(base, Kind::kVirtual);
-  if (!range || range->allocation.size != size) return CUDA_ERROR_INVALID_VALUE;
-  RemoveRange(base);
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemUnmap, 10020);
-
-// Pinned memory and copies.
-
-CUresult cuMemHostRegister(void* host, size_t size, unsigned) {
-  FAKE_CALL(kContext);
-  if (IsPinned(host)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-  // The real one may.
-  if (madvise(host, size, MADV_DONTFORK) != 0) return CUDA_ERROR_INVALID_VALUE;
-  The<Memory>().pinned[static_cast<std::byte*>(host)] = size;
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuMemHostRegister, 6050);
-
-CUresult cuMemHostUnregister(void* host) {
-  FAKE_CALL(kContext);
-  return The<Memory>().pinned.erase(static_cast<std::byte*>(host)) == 1
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
-}
-FAKE_OFFER(cuMemHostUnregister, 4000);
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,
-                           CUstream stream) {
-  FAKE_CALL(kContext);
-  if (!Find(to, size)) return CUDA_ERROR_INVALID_VALUE;
-  if (IsPinned(from)) {
-    return Enqueue(stream,
-                   [=] { return Move(Translate(to, size), from, size); });
-  }
-  // Pageable memory is read before the call returns.
-  return Enqueue(
-      stream, [to, staged = std::string(static_cast<const char*>(from), size)] {
-        return Move(Translate(to, staged.size()), staged.data(), staged.size());
-      });
-}
-FAKE_OFFER(cuMemcpyHtoDAsync, 3020);
-
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size,
-                           CUstream stream) {
-  FAKE_CALL(kContext);
-  if (!Find(from, size)) return CUDA_ERROR_INVALID_VALUE;
-  const CUresult result =
-      Enqueue(stream, [=] { return Move(to, Translate(from, size), size); });
-  return result != CUDA_SUCCESS || IsPinned(to) ? result : Finish(stream);
-}
-FAKE_OFFER(cuMemcpyDtoHAsync, 3020);
-
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
-                           CUstream stream) {
-  FAKE_CALL(kContext);
-  if (!Find(to, size) || !Find(from, size)) return CUDA_ERROR_INVALID_VALUE;
-  return Enqueue(stream, [=] {
-    return Move(Translate(to, size), Translate(from, size), size);
-  });
-}
-FAKE_OFFER(cuMemcpyDtoDAsync, 3020);
-
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* request, CUstream stream) {
-  FAKE_CALL(kContext);
-  const CUDA_MEMCPY2D copy = *request;
-  if (copy.srcMemoryType != CU_MEMORYTYPE_DEVICE ||
-      copy.dstMemoryType != CU_MEMORYTYPE_DEVICE ||
-      (copy.srcXInBytes | copy.srcY | copy.dstXInBytes | copy.dstY) != 0) {
-    return CUDA_ERROR_NOT_SUPPORTED;
-  }
-  for (const size_t pitch : {copy.srcPitch, copy.dstPitch}) {
-    // The real one "may fail for pitches not computed by cuMemAllocPitch".
-    if (pitch < copy.WidthInBytes || pitch > INT32_MAX || pitch % 8 != 0) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-  }
-  return Enqueue(stream, [copy] {
-    const size_t width = copy.WidthInBytes;
-    CUresult result = CUDA_SUCCESS;
-    for (size_t row = 0; row < copy.Height && result == CUDA_SUCCESS; ++row) {
-      result =
-          Move(Translate(copy.dstDevice + row * copy.dstPitch, width),
-               Translate(copy.srcDevice + row * copy.srcPitch, width), width);
-    }
-    return result;
-  });
-}
-FAKE_OFFER(cuMemcpy2DAsync, 3020);
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size,
-                         CUstream stream) {
-  FAKE_CALL(kContext);
-  if (!Find(to, size)) return CUDA_ERROR_INVALID_VALUE;
-  return Enqueue(stream, [=] {
-    void* host = Translate(to, size);
-    if (host == nullptr) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    std::memset(host, value, size);
-    return CUDA_SUCCESS;
-  });
-}
-FAKE_OFFER(cuMemsetD8Async, 3020);

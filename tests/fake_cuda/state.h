@@ -7,6 +7,7 @@
 #include <cudaTypedefs.h>
 
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <string>
 
@@ -50,6 +51,13 @@ class Call {
                                      ::tine::fake_cuda::Needs::needs); \
   if (call.result() != CUDA_SUCCESS) return call.result()
 
+// For a call that a graph capture in global mode forbids, on any thread that
+// has not left that mode.
+#define FAKE_UNSAFE_CALL(needs)                                    \
+  FAKE_CALL(needs);                                                \
+  if (const CUresult refusal = ::tine::fake_cuda::CheckCaptures()) \
+  return refusal
+
 bool Offer(const char* name, int version, void* function);
 
 // Lets cuGetProcAddress find a function, at the version of its typedef only.
@@ -73,6 +81,10 @@ void Spoil(CUresult error);
 CUcontext RunningContext();
 CUresult Finish(CUstream stream);
 CUresult FinishContext(CUcontext context);
+// Invalidates each capture that forbids this thread an unsafe call.
+CUresult CheckCaptures();
+// Starts the thread that runs what other processes can see.
+void StartBackgroundWork();
 
 // The folder that the processes of this fake machine share, and a name for a
 // new file in it, of at most 40 characters.
@@ -83,6 +95,8 @@ std::string NewFileName(const std::string& prefix);
 int CreateHeldFile(const std::string& name, size_t size);
 int OpenFile(const std::string& name);
 bool IsHeld(const std::string& name);
+// Null if that fails, as it does for an `fd` of -1.
+std::shared_ptr<std::byte> MapFile(int fd, size_t size);
 
 // Adds a line to TINE_FAKE_CUDA_TRACE, if that is set.
 void Trace(const char* event, int gpu, size_t bytes = 0);

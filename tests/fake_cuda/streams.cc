@@ -1,22 +1,22 @@
 // Streams and events. Work runs only when something waits for it.
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdint>
-#include <cstring>
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <memory>
-#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "tine/tests/fake_cuda/fake_cuda.h"
+#include "tine/tests/fake_cuda/memory.h"
 #include "tine/tests/fake_cuda/state.h"
 
 struct CUstream_st {
@@ -28,6 +28,8 @@ struct CUstream_st {
   std::deque<tine::fake_cuda::Work> queue = {};
   uint64_t queued = 0;
   uint64_t started = 0;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  bool captures_globally = false;
 };
 
 namespace tine::fake_cuda {
@@ -41,13 +43,6 @@ struct Point {
   bool reached() const { return !stream || stream->started >= count; }
 };
 
-// An interprocess event's shared page, which counts its recordings.
-struct EventPage {
-  std::atomic<uint64_t> recorded;
-  std::atomic<uint64_t> fired;
-  std::atomic<uint64_t> awaited;
-};
-
 }  // namespace
 }  // namespace tine::fake_cuda
 
@@ -56,14 +51,12 @@ struct CUevent_st {
   CUstream stream = nullptr;
   uint64_t count = 0;
   int polls = 0;
-  // Only for an interprocess event.
-  std::string file = {};
-  std::shared_ptr<void> page = nullptr;
-  bool imported = false;
 };
 
 namespace tine::fake_cuda {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // Asking this often about one event counts as waiting for it.
 constexpr int kPollsThatWait = 200;
@@ -73,10 +66,46 @@ struct Queues {
   std::map<CUevent, std::unique_ptr<CUevent_st>> events;
   CUcontext running = nullptr;
   bool serving = false;
+  // The queued writes to host memory, each with the time at which it is run.
+  std::deque<std::pair<Clock::time_point, Point>> writes;
 };
 
-EventPage& PageOf(const CUevent_st& event) {
-  return *static_cast<EventPage*>(event.page.get());
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+// Invalidates the captures on the streams that `conflicts` picks.
+template <typename Predicate>
+CUresult BreakCaptures(CUresult error, Predicate conflicts) {
+  CUresult result = CUDA_SUCCESS;
+  for (CUstream_st& stream : The<Queues>().streams) {
+    if (stream.capture != CU_STREAM_CAPTURE_STATUS_NONE && conflicts(stream)) {
+      stream.capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+      result = error;
+    }
+  }
+  return result;
+}
+
+bool TakeTurns(const CUstream_st& a, const CUstream_st& b) {
+  return a.context == b.context && a.blocking && b.blocking &&
+         a.is_default != b.is_default && !a.destroyed && !b.destroyed;
+}
+
+// The default stream cannot be used while one that it waits for is captured.
+CUresult CheckUsable(CUstream stream) {
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  return BreakCaptures(
+      CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+      [&](const CUstream_st& other) { return TakeTurns(*stream, other); });
+}
+
+// Whether work queued on `stream` now would have to wait.
+bool IsBusy(CUstream stream) {
+  return std::ranges::any_of(
+      The<Queues>().streams, [&](const CUstream_st& other) {
+        return !other.queue.empty() &&
+               (&other == stream ||
+                (stream->is_default && TakeTurns(*stream, other)));
+      });
 }
 
 Point PointOf(const CUevent_st& event) { return {event.stream, event.count}; }
@@ -104,6 +133,7 @@ CUresult RunTo(Point point) {
         std::exchange(The<Queues>().running, point.stream->context);
     Spoil(work());
     The<Queues>().running = outer;
+    RunLateWrites();
   }
   return StickyError();
 }
@@ -111,9 +141,7 @@ CUresult RunTo(Point point) {
 Point Push(CUstream stream, Work work) {
   std::vector<Point> before;
   for (CUstream_st& other : The<Queues>().streams) {
-    if (other.context == stream->context && other.blocking &&
-        stream->blocking && other.is_default != stream->is_default &&
-        !other.queue.empty()) {
+    if (TakeTurns(*stream, other) && !other.queue.empty()) {
       before.push_back({&other, other.queued});
     }
   }
@@ -127,25 +155,13 @@ Point Push(CUstream stream, Work work) {
 bool IsEvent(CUevent event) { return The<Queues>().events.contains(event); }
 
 CUevent AddEvent(CUevent_st event) {
-  auto owned = std::make_unique<CUevent_st>(std::move(event));
+  auto owned = std::make_unique<CUevent_st>(event);
   CUevent handle = owned.get();
   The<Queues>().events[handle] = std::move(owned);
   return handle;
 }
 
-// Closes `fd`.
-std::shared_ptr<void> MapPage(int fd) {
-  if (fd < 0) return nullptr;
-  void* page = mmap(nullptr, sizeof(EventPage), PROT_READ | PROT_WRITE,
-                    MAP_SHARED, fd, 0);
-  close(fd);
-  if (page == MAP_FAILED) return nullptr;
-  // A forked child must not seem to keep the event alive.
-  madvise(page, sizeof(EventPage), MADV_DONTFORK);
-  return {page, [](void* data) { munmap(data, sizeof(EventPage)); }};
-}
-
-// Runs this process's work when another waits for it.
+// Runs the work whose effects other processes can see.
 void ServeOtherProcesses() {
   sigset_t all;
   sigfillset(&all);
@@ -153,21 +169,13 @@ void ServeOtherProcesses() {
   while (true) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
     const Call call(__func__, Needs::kInit);
-    for (const auto& [handle, event] : The<Queues>().events) {
-      if (event->page && !event->imported &&
-          PageOf(*event).awaited > PageOf(*event).fired) {
-        RunTo(PointOf(*event));
-      }
+    RunLateWrites();
+    auto& writes = The<Queues>().writes;
+    for (; !writes.empty() && writes.front().first <= Clock::now();
+         writes.pop_front()) {
+      RunTo(writes.front().second);
     }
   }
-}
-
-// Using an event whose exporter has destroyed it or died is undefined.
-CUresult PollImported(const CUevent_st& event, uint64_t recording) {
-  if (!IsHeld(event.file)) return CUDA_ERROR_INVALID_HANDLE;
-  if (PageOf(event).fired >= recording) return CUDA_SUCCESS;
-  PageOf(event).awaited = recording;
-  return CUDA_ERROR_NOT_READY;
 }
 
 }  // namespace
@@ -175,9 +183,24 @@ CUresult PollImported(const CUevent_st& event, uint64_t recording) {
 CUresult Enqueue(CUstream stream, Work work) {
   FAKE_CALL(kContext);
   stream = Resolve(stream);
-  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  Push(stream, std::move(work));
+  if (const CUresult result = CheckUsable(stream)) return result;
+  if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+    Push(stream, std::move(work));
+  }
   return CUDA_SUCCESS;
+}
+
+CUresult CheckCaptures() {
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL) return CUDA_SUCCESS;
+  return BreakCaptures(
+      CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+      [](const CUstream_st& stream) { return stream.captures_globally; });
+}
+
+void StartBackgroundWork() {
+  if (!std::exchange(The<Queues>().serving, true)) {
+    std::thread(&ServeOtherProcesses).detach();
+  }
 }
 
 CUcontext RunningContext() { return The<Queues>().running; }
@@ -201,7 +224,12 @@ using namespace tine::fake_cuda;  // NOLINT(google-build-using-namespace)
 
 CUresult cuCtxSynchronize() {
   FAKE_CALL(kContext);
-  return FinishContext(CurrentContext());
+  // No thread's mode allows this.
+  const CUresult result = BreakCaptures(
+      CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [](const CUstream_st& stream) {
+        return stream.context == CurrentContext();
+      });
+  return result != CUDA_SUCCESS ? result : FinishContext(CurrentContext());
 }
 FAKE_OFFER(cuCtxSynchronize, 2000);
 
@@ -224,12 +252,90 @@ CUresult cuStreamDestroy(CUstream stream) {
 FAKE_OFFER(cuStreamDestroy, 4000);
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  FAKE_CALL(kContext);
+  FAKE_UNSAFE_CALL(kContext);
   // The default stream also waits for the streams that it takes turns with.
-  Enqueue(stream, [] { return CUDA_SUCCESS; });
-  return Finish(stream);
+  const CUresult result = Enqueue(stream, [] { return CUDA_SUCCESS; });
+  return result != CUDA_SUCCESS ? result : Finish(stream);
 }
 FAKE_OFFER(cuStreamSynchronize, 2000);
+
+CUresult cuStreamQuery(CUstream stream) {
+  FAKE_UNSAFE_CALL(kContext);
+  stream = Resolve(stream);
+  if (const CUresult result = CheckUsable(stream)) return result;
+  if (const CUresult result = BreakCaptures(
+          CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+          [&](const CUstream_st& other) { return &other == stream; })) {
+    return result;
+  }
+  return IsBusy(stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+FAKE_OFFER(cuStreamQuery, 2000);
+
+CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr pointer,
+                              cuuint64_t value, unsigned) {
+  FAKE_CALL(kContext);
+  if (std::getenv("TINE_FAKE_CUDA_NO_WRITES")) return CUDA_ERROR_NOT_SUPPORTED;
+  auto* word = static_cast<std::atomic<uint64_t>*>(PinnedAt(pointer));
+  if (word == nullptr || pointer % 8 != 0) return CUDA_ERROR_INVALID_VALUE;
+  stream = Resolve(stream);
+  if (const CUresult result = CheckUsable(stream)) return result;
+  The<Queues>().writes.emplace_back(
+      Clock::now() + std::chrono::milliseconds(10), Push(stream, [=] {
+        word->store(value);
+        return CUDA_SUCCESS;
+      }));
+  StartBackgroundWork();
+  return CUDA_SUCCESS;
+}
+FAKE_OFFER(cuStreamWriteValue64, 11070);
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  FAKE_CALL(kContext);
+  stream = Resolve(stream);
+  if (!stream || stream->is_default) {
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  stream->captures_globally = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return CUDA_SUCCESS;
+}
+FAKE_OFFER(cuStreamBeginCapture, 10010);
+
+// The fake makes no graph.
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  FAKE_CALL(kContext);
+  stream = Resolve(stream);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  *graph = nullptr;
+  return std::exchange(stream->capture, CU_STREAM_CAPTURE_STATUS_NONE) ==
+                 CU_STREAM_CAPTURE_STATUS_ACTIVE
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+FAKE_OFFER(cuStreamEndCapture, 10000);
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  FAKE_CALL(kContext);
+  stream = Resolve(stream);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  for (const CUstream_st& other : The<Queues>().streams) {
+    if (other.capture != CU_STREAM_CAPTURE_STATUS_NONE &&
+        TakeTurns(*stream, other)) {
+      return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    }
+  }
+  *status = stream->capture;
+  return CUDA_SUCCESS;
+}
+FAKE_OFFER(cuStreamIsCapturing, 10000);
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  FAKE_CALL(kInit);
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+FAKE_OFFER(cuThreadExchangeStreamCaptureMode, 10010);
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   return Enqueue(stream, [=] {
@@ -241,14 +347,11 @@ FAKE_OFFER(cuLaunchHostFunc, 10000);
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   FAKE_CALL(kContext);
-  CUevent_st made{.context = CurrentContext()};
   if ((flags & CU_EVENT_INTERPROCESS) != 0) {
     if ((flags & CU_EVENT_DISABLE_TIMING) == 0) return CUDA_ERROR_INVALID_VALUE;
-    made.file = NewFileName("event-");
-    made.page = MapPage(CreateHeldFile(made.file, sizeof(EventPage)));
-    if (made.page == nullptr) return CUDA_ERROR_OPERATING_SYSTEM;
+    close(CreateHeldFile(NewFileName("cuda.shm."), 0));
   }
-  *event = AddEvent(std::move(made));
+  *event = AddEvent({.context = CurrentContext()});
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuEventCreate, 2000);
@@ -266,24 +369,20 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (!stream || !IsEvent(event) || event->context != stream->context) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
-  if (event->imported) return CUDA_ERROR_NOT_SUPPORTED;
-  const uint64_t recording = event->page ? ++PageOf(*event).recorded : 0;
-  event->count = Push(stream, [page = event->page, recording] {
-                   if (page) {
-                     static_cast<EventPage*>(page.get())->fired = recording;
-                   }
-                   return CUDA_SUCCESS;
-                 }).count;
+  if (const CUresult result = CheckUsable(stream)) return result;
+  // An event behind no work fires at once.
+  const bool idle = !IsBusy(stream) && !IsBusy(Resolve(nullptr));
+  event->count = Push(stream, [] { return CUDA_SUCCESS; }).count;
   event->stream = stream;
   event->polls = 0;
+  if (idle) RunTo(PointOf(*event));
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuEventRecord, 2000);
 
 CUresult cuEventQuery(CUevent event) {
-  FAKE_CALL(kHealth);
+  FAKE_UNSAFE_CALL(kHealth);
   if (!IsEvent(event)) return CUDA_ERROR_INVALID_HANDLE;
-  if (event->imported) return PollImported(*event, PageOf(*event).recorded);
   if (PointOf(*event).reached()) return CUDA_SUCCESS;
   return ++event->polls < kPollsThatWait ? CUDA_ERROR_NOT_READY
                                          : RunTo(PointOf(*event));
@@ -293,38 +392,7 @@ FAKE_OFFER(cuEventQuery, 2000);
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   FAKE_CALL(kContext);
   if (!IsEvent(event)) return CUDA_ERROR_INVALID_HANDLE;
-  if (event->imported) return CUDA_ERROR_NOT_SUPPORTED;
+  if (PointOf(*event).reached()) return CheckUsable(Resolve(stream));
   return Enqueue(stream, [point = PointOf(*event)] { return RunTo(point); });
 }
 FAKE_OFFER(cuStreamWaitEvent, 3020);
-
-CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
-  FAKE_CALL(kContext);
-  if (!IsEvent(event) || !event->page || event->imported) {
-    return CUDA_ERROR_INVALID_HANDLE;
-  }
-  if (!std::exchange(The<Queues>().serving, true)) {
-    std::thread(&ServeOtherProcesses).detach();
-  }
-  *handle = {};
-  event->file.copy(handle->reserved, sizeof *handle - 1);
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuIpcGetEventHandle, 4010);
-
-CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
-  FAKE_CALL(kContext);
-  const std::string file(handle.reserved,
-                         strnlen(handle.reserved, sizeof handle));
-  for (const auto& [key, own] : The<Queues>().events) {
-    if (own->file == file && !own->imported) return CUDA_ERROR_INVALID_CONTEXT;
-  }
-  std::shared_ptr<void> page = IsHeld(file) ? MapPage(OpenFile(file)) : nullptr;
-  if (page == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  *event = AddEvent({.context = CurrentContext(),
-                     .file = file,
-                     .page = std::move(page),
-                     .imported = true});
-  return CUDA_SUCCESS;
-}
-FAKE_OFFER(cuIpcOpenEventHandle, 4010);

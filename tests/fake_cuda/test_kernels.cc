@@ -1,4 +1,4 @@
-// The host's side of the kernels in tests/core/cuda/gpu_support.cc.
+// The host's side of the kernels in tests/core/cuda/test_kernels.h.
 
 #include <algorithm>
 #include <cstdint>
@@ -10,9 +10,10 @@ namespace {
 
 // It need not spin, as the real one does: work here is always late.
 Work SlowFill(const Launch& launch) {
-  return [to = launch.parameter<int32_t*>(0),
-          count = launch.parameter<uint64_t>(1),
-          value = launch.parameter<int32_t>(2)] {
+  auto* const to = launch.parameter<int32_t*>(0);
+  const auto count = launch.parameter<uint64_t>(1);
+  const auto value = launch.parameter<int32_t>(2);
+  return [to, count, value, queued = FillEvenIfKilled(to, count, value)] {
     int32_t* values = Translate(to, count);
     if (values == nullptr) return CUDA_ERROR_ILLEGAL_ADDRESS;
     std::fill_n(values, count, value);

@@ -5,6 +5,7 @@
 
 #include "tine/core/cuda/devices.h"
 #include "tine/core/cuda/internal/gpu_memory.h"
+#include "tine/core/cuda/internal/standing_leases.h"
 #include "tine/core/cuda/internal/worker.h"
 #include "tine/core/cuda/stream.h"
 
@@ -51,6 +52,7 @@ absl::StatusOr<StoragePtr> WrapGpuMemory(
     std::shared_ptr<const void>) {  // NOLINT(*-unnecessary-value-param)
   return NoToolkit();
 }
+void NoteForeignUse(const Storage&) {}
 absl::StatusOr<StoragePtr> ImportGpuStorage(const Handle&) {
   return NoToolkit();
 }
@@ -68,6 +70,16 @@ absl::StatusOr<LegacyHandle> ExportLegacy(GpuPointer) { return NoToolkit(); }
 absl::StatusOr<StoragePtr> OpenLegacy(const LegacyHandle&, bool) {
   return NoToolkit();
 }
+
+void NoteChannel(const DescriptorPtr&, const DescriptorPtr&) {}
+absl::StatusOr<Handle> PackHandle(const Handle& handle, const DescriptorPtr&,
+                                  SentFlags&) {
+  return handle;
+}
+absl::Status UnpackHandle(Handle&, const DescriptorPtr&, SocketKind) {
+  return absl::OkStatus();
+}
+void ReleaseStandingLeases() {}
 
 }  // namespace internal
 }  // namespace tine

@@ -93,12 +93,13 @@ absl::StatusOr<std::optional<Sent>> SendIfRoom(int socket, const Quota& quota,
   return sent;
 }
 
-absl::StatusOr<Packet> MakePacket(ValueWriter write, const Quota& quota) {
+absl::StatusOr<Packet> MakePacket(ValueWriter write, const Quota& quota,
+                                  const DescriptorPtr& socket) {
   TINE_ASSIGN_OR_RETURN(const Message message,
                         EncodeMessage(Destination::kOneReader, write));
   TINE_ASSIGN_OR_RETURN(
       Packet packet,
-      Packet::Make(FrameType::kItem, 0, message, quota.packet_bytes));
+      Packet::Make(FrameType::kItem, 0, message, quota.packet_bytes, socket));
   packet.bytes.resize(quota.packet_bytes);
   return packet;
 }
@@ -111,7 +112,7 @@ absl::Status SendingEnd::Send(ValueWriter write, OptionalTimeout timeout) const
   const Deadline deadline = DeadlineOf(timeout);
   // Before encoding, so that a sender that waits or gives up copies nothing.
   if (!WaitForRoom(fd, quota, deadline)) return GaveUp(timeout, "full");
-  const absl::StatusOr<Packet> packet = MakePacket(write, quota);
+  const absl::StatusOr<Packet> packet = MakePacket(write, quota, socket);
   if (!packet.ok()) return AsMessageError(packet.status());
 
   Deadline congestion_limit = kNever;
@@ -154,6 +155,7 @@ absl::Status ReceivingEnd::Receive(ValueReader read,
     if (Clock::now() >= deadline) return GaveUp(timeout, "empty");
     WaitFor(fd, POLLIN, deadline);
   }
+  UnpackHandles(absl::MakeSpan(frames), socket, SocketKind::kChannel);
   if (frames.size() != 1 || frames[0].type != FrameType::kItem) {
     return absl::DataLossError("A peer sent a malformed packet");
   }
@@ -172,6 +174,7 @@ absl::StatusOr<ChannelEnds> MakeChannelEnds(int capacity) try {
   TINE_ASSIGN_OR_RETURN(DescriptorPair pair, Descriptor::MakeSocketPair());
   TINE_ASSIGN_OR_RETURN(const Quota quota,
                         SetQuota(pair[0]->get(), pair[1]->get(), capacity));
+  NoteChannel(pair[0], pair[1]);
   return ChannelEnds{{std::move(pair[0]), quota}, {std::move(pair[1])}};
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();

@@ -69,6 +69,7 @@ bool Connection::ReadPacket() {
     End(received.status());
     return false;
   }
+  UnpackHandles(absl::MakeSpan(frames), socket_, SocketKind::kLink);
   for (Frame& frame : frames) listener_.on_frame(frame);
   return *received == Received::kYes;
 }

@@ -30,6 +30,8 @@ class Connection {
   absl::StatusOr<DescriptorPtr> Open();
   absl::Status Listen();
   bool is_open() const { return socket_ != nullptr; }
+  // Null unless it is open.
+  const DescriptorPtr& socket() const { return socket_; }
   // Whether the child's end is still open. It asks the kernel, so it knows of a
   // close before the listener does.
   bool PeerIsThere() const;

@@ -7,6 +7,7 @@
 
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/recycler.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/tensor/internal/import.h"
 
@@ -132,13 +133,16 @@ absl::StatusOr<Message> OpenSpilled(const FrameHeader& header,
 }  // namespace
 
 absl::StatusOr<Packet> Packet::Make(FrameType type, uint64_t id,
-                                    const Message& message,
-                                    size_t inline_limit) {
+                                    const Message& message, size_t inline_limit,
+                                    const DescriptorPtr& socket) {
   Packet packet;
   std::string table;
   for (const Attachment& attachment : message.attachments) {
     if (attachment.handle) {
-      AddToTable(*attachment.handle, table, packet);
+      TINE_ASSIGN_OR_RETURN(
+          const Handle packed,
+          PackHandle(*attachment.handle, socket, packet.sent_flags));
+      AddToTable(packed, table, packet);
       if (attachment.storage) packet.storages.push_back(attachment.storage);
     } else {
       TINE_ASSIGN_OR_RETURN(
@@ -166,12 +170,13 @@ absl::StatusOr<Packet> Packet::Make(FrameType type, uint64_t id,
 }
 
 absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
-                      const Message& message) {
+                      const Message& message, const DescriptorPtr& socket) {
   if (packets.empty() || !packets.back().descriptors.empty() ||
       !message.attachments.empty() ||
       packets.back().bytes.size() + sizeof(FrameHeader) + message.body.size() >
           kMaxPacketBytes) {
-    TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message));
+    TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message,
+                                                      kMaxPacketBytes, socket));
     packets.push_back(std::move(packet));
     return absl::OkStatus();
   }
@@ -206,6 +211,21 @@ absl::Status ParsePacket(std::string_view bytes,
     descriptors->clear();
   }
   return absl::OkStatus();
+}
+
+void UnpackHandles(absl::Span<Frame> frames, const DescriptorPtr& socket,
+                   SocketKind kind) {
+  for (Frame& frame : frames) {
+    if (!frame.message.ok()) continue;
+    // Goes on after an error, since each handle has its loan to give back.
+    absl::Status status;
+    for (Attachment& attachment : frame.message->attachments) {
+      if (!attachment.handle) continue;
+      status.Update(CatchOutOfMemory(
+          [&] { return UnpackHandle(*attachment.handle, socket, kind); }));
+    }
+    if (!status.ok()) frame.message = std::move(status);
+  }
 }
 
 size_t FormatTextFrame(FrameType type, std::string_view text,

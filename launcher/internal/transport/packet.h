@@ -13,6 +13,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tine/core/cuda/internal/standing_leases.h"
 #include "tine/serialization/internal/message.h"
 
 namespace tine::internal {
@@ -60,21 +62,26 @@ inline constexpr size_t kMaxPacketBytes = 32 << 10;
 
 struct Packet {
   // A packet of one frame. A message over `inline_limit` bytes is put in a
-  // recycled buffer, whose descriptor the packet carries.
+  // recycled buffer, whose descriptor the packet carries. Send a packet only
+  // once. Naming its `socket` lets GPU memory that is sent again go without
+  // descriptors.
   static absl::StatusOr<Packet> Make(FrameType type, uint64_t id,
                                      const Message& message,
-                                     size_t inline_limit = kMaxPacketBytes);
+                                     size_t inline_limit = kMaxPacketBytes,
+                                     const DescriptorPtr& socket = nullptr);
 
   std::string bytes = {};
   std::vector<DescriptorPtr> descriptors = {};
   // The memory that the descriptors refer to, kept until the packet is sent.
   std::vector<StoragePtr> storages = {};
+  SentFlags sent_flags = {};
 };
 
 // Adds a frame to the last of `packets` if it can share that one, and otherwise
 // in a new packet.
 absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
-                      const Message& message);
+                      const Message& message,
+                      const DescriptorPtr& socket = nullptr);
 
 // Appends the frames in `bytes` to `frames`. `descriptors` are those that came
 // with the packet, or an error if some were lost. Bytes after the last frame
@@ -82,6 +89,11 @@ absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
 absl::Status ParsePacket(std::string_view bytes,
                          absl::StatusOr<std::vector<DescriptorPtr>> descriptors,
                          std::vector<Frame>& frames);
+
+// Readies the handles of frames that have just come from `socket` to be opened.
+// A frame for which that fails gets the error.
+void UnpackHandles(absl::Span<Frame> frames, const DescriptorPtr& socket,
+                   SocketKind kind);
 
 // Writes to `out` a frame whose body is `text`, cut to fit, and returns the
 // frame's size. Async-signal-safe.

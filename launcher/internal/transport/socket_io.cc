@@ -120,9 +120,14 @@ absl::Status CongestionError() {
 }
 
 absl::StatusOr<Sent> TrySend(int socket, const Packet& packet) {
-  return packet.descriptors.size() < kKernelLimit
-             ? SendOne(socket, packet.bytes, packet.descriptors)
-             : SendWithCarrier(socket, packet);
+  absl::StatusOr<Sent> sent =
+      packet.descriptors.size() < kKernelLimit
+          ? SendOne(socket, packet.bytes, packet.descriptors)
+          : SendWithCarrier(socket, packet);
+  if (sent.ok() && *sent == Sent::kYes) {
+    for (const auto& flag : packet.sent_flags) *flag = true;
+  }
+  return sent;
 }
 
 absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,

@@ -23,6 +23,7 @@ using absl::StatusCode;
 
 class ForkTest : public testing::Test {};
 TINE_TEST_SUITE(GpuPoolTest);
+TINE_TEST_SUITE(GpuPoolTrapTest);
 
 const Context kFork{.start_method = StartMethod::kFork};
 
@@ -200,7 +201,7 @@ absl::StatusOr<pid_t> TrapOnThree(int task) {
   return getpid();
 }
 
-GPU_TEST_P(GpuPoolTest, AFailedKernelFailsOnlyItsTask) {
+GPU_TEST_P(GpuPoolTrapTest, AFailedKernelFailsOnlyItsTask) {
   auto pool = Must(LaunchPool(context(), {.gpus = {0}, .retries = 2}));
   std::vector<Future<pid_t>> futures;
   futures.reserve(20);
@@ -224,7 +225,7 @@ GPU_TEST_P(GpuPoolTest, AFailedKernelFailsOnlyItsTask) {
   EXPECT_EQ(pool.counters().retried, 0);
 }
 
-GPU_TEST_P(GpuPoolTest, AFailedKernelFailsItsProcess) {
+GPU_TEST_P(GpuPoolTrapTest, AFailedKernelFailsItsProcess) {
   EXPECT_TRUE(Fails(Must(Launch(context(), &TrapOnThree, 3)).Join(),
                     StatusCode::kInternal, "A kernel failed"));
 }

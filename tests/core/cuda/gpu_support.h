@@ -31,6 +31,9 @@ namespace tine::test {
 inline constexpr Device kGpu = Device::Cuda(0);
 inline constexpr int64_t kMiB = 1 << 20;
 
+// tine's own memory, or the user's, which goes by legacy IPC.
+enum class Memory { kOwn, kForeign };
+
 // Runs `body` in a forked child, and reports its failures and skips here. Skips
 // if there is no GPU.
 void RunIsolated(absl::FunctionRef<void()> body);
@@ -68,21 +71,46 @@ void* DriverSymbol(const char* name);
 bool IsFake();
 // Only on the fake: how often this process has called that driver function.
 int CallsTo(const char* function);
+// Only on the fake: how often the calling thread has called any.
+int CallsByThisThread();
+// Only on the fake: has the next call of that function run `hook` first.
+void BeforeNextCall(const char* function, void (*hook)());
 
-// int32 tensors on kGpu. The second wraps cuMemAlloc memory, and frees it.
+// int32 tensors on kGpu. A foreign one wraps cuMemAlloc memory, and frees it.
 Tensor Filled(int64_t count, int32_t value);
 Tensor FilledForeign(int64_t count, int32_t value);
+Tensor UnwrittenForeign(int64_t count);
+Tensor Filled(Memory memory, int64_t count, int32_t value);
 // Queues a kernel on the current stream that waits 50 ms and then fills.
 void FillSlowly(const Tensor& tensor, int32_t value);
+// The same on a stream that tine is not told of.
+void FillSlowlyOn(CUstream stream, const Tensor& tensor, int32_t value);
+// A stream that the default one does not wait for, as PyTorch makes.
+CUstream MakeSideStream();
 // Fills, and waits until that is done.
 void Fill(const Tensor& tensor, int32_t value);
+// The driver loads a kernel at its first launch, and waits for all queued work
+// to do so. This loads them now.
+void LoadKernels();
 // Queues a kernel that fails, after which the process cannot use CUDA.
 void QueueTrap();
 // The value of every element; an error if they differ.
 absl::StatusOr<int32_t> ValueOf(const Tensor& tensor);
 
-// Of kGpu, over all processes.
+// Reserves `reserved` bytes of addresses with the virtual memory API, as
+// another library would, and maps `mappings` allocations of 2 MiB at their
+// start. They last as long as the process.
+void* MapVirtualMemory(size_t reserved, int mappings,
+                       CUmemAllocationHandleType exportable_as);
+// Maps one more, at an address that is reserved.
+void MapVirtualMemoryAt(void* address, CUmemAllocationHandleType exportable_as);
+
+// Of kGpu, over all processes, once the reading has stopped changing.
 int64_t FreeBytes();
+// The same, after what a first use makes the driver allocate for good.
+int64_t FreeBytesAtRest();
+// Whether releasing idle memory brings FreeBytes back to `before` in time.
+bool MemoryComesBack(int64_t before);
 // What a real driver's own allocations may move that by.
 int64_t FreeBytesSlack();
 

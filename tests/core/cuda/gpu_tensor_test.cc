@@ -151,6 +151,13 @@ GPU_TEST(GpuTensorTest, BadInputGetsAnErrorThatNamesTheCause) {
                     "There is no cuda:99"));
   EXPECT_TRUE(Fails(Tensor::Empty({int64_t{1} << 40}, {.device = kGpu}),
                     StatusCode::kResourceExhausted, "bytes are free"));
+  if (IsFake()) {
+    EXPECT_EQ(CallsTo("cuMemCreate"), 0);
+  }
+  const auto total = Must(cuda::GetMemoryInfo(0)).total_bytes;
+  EXPECT_TRUE(Fails(Tensor::Empty({static_cast<int64_t>(total) - 2 * kMiB},
+                                  {.dtype = DType::kUInt8, .device = kGpu}),
+                    StatusCode::kResourceExhausted, "Drop tensors"));
   EXPECT_TRUE(Fails(Tensor::Empty({1}, {.device = kGpu, .pinned = true}),
                     StatusCode::kInvalidArgument, "only one"));
   EXPECT_TRUE(Fails(Tensor::Wrap(&host, {1}, {.device = kGpu}),

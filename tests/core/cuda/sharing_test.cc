@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <cstdlib>
 #include <iterator>
-#include <memory>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -28,14 +27,6 @@ namespace {
 using absl::StatusCode;
 
 constexpr int64_t kCount = 4 * kMiB;  // 16 MiB of int32.
-
-// tine's own memory, or the user's, which goes by legacy IPC.
-enum class Memory { kOwn, kForeign };
-
-Tensor Make(Memory memory, int64_t count, int32_t value) {
-  return memory == Memory::kOwn ? Filled(count, value)
-                                : FilledForeign(count, value);
-}
 
 // Fork is not among the methods: the parent of these children uses CUDA.
 class SharingTest
@@ -58,26 +49,13 @@ INSTANTIATE_TEST_SUITE_P(
     });
 
 class HandoverTest : public testing::Test {};
+class HandoverTrapTest : public testing::Test {};
 TINE_TEST_SUITE(ProducerTest);
 
 const Context kSpawn{.start_method = StartMethod::kSpawn};
 
-bool MemoryComesBack(int64_t before) {
-  return Eventually([&] {
-    cuda::ReleaseIdleMemory();
-    return FreeBytes() >= before - FreeBytesSlack();
-  });
-}
-
-// After what a first use makes the driver allocate for good.
-int64_t FreeBytesAtRest() {
-  Filled(1, 0);
-  cuda::ReleaseIdleMemory();
-  return FreeBytes();
-}
-
 GPU_TEST_P(SharingTest, AViewArrivesAsTheSameMemory) {
-  const Tensor tensor = Make(memory(), 1000, 1);
+  const Tensor tensor = Filled(memory(), 1000, 1);
   const auto overwrite = [](const Tensor& view) {
     const int32_t before = Must(ValueOf(view));
     FillSlowly(view, 2);
@@ -98,16 +76,16 @@ GPU_TEST_P(SharingTest, MemoryThatIsLentIsNeitherFreedNorReused) {
     return ValueOf(tensor);
   };
   auto child = Must(
-      Launch(context(), read_later, Make(memory(), kCount, 1), go.receiver));
-  const Tensor next = Make(memory(), kCount, 2);
+      Launch(context(), read_later, Filled(memory(), kCount, 1), go.receiver));
+  const Tensor next = Filled(memory(), kCount, 2);
   cuda::ReleaseIdleMemory();
-  const Tensor another = Make(memory(), kCount, 3);
+  const Tensor another = Filled(memory(), kCount, 3);
   Must(go.sender.Send(0));
   EXPECT_EQ(Must(child.Join()), 1);
 }
 
 Tensor Produce(Memory memory) {
-  Tensor tensor = Make(memory, kCount, 0);
+  Tensor tensor = Filled(memory, kCount, 0);
   FillSlowly(tensor, 8);
   return tensor;
 }
@@ -189,10 +167,35 @@ GPU_TEST_P(SharingTest, AKilledProducerLeavesItsDataOrAClearError) {
   EXPECT_EQ(Must(ValueOf(Filled(4, 1))), 1);
 }
 
+// Does all that a first launch and a first send do, some of which waits for the
+// GPU. The receiver gets one tensor of zeros.
+Tensor WarmUp(const Sender<Tensor>& out, const Receiver<int>& go) {
+  LoadKernels();
+  const Tensor first = Filled(4, 0);
+  FillSlowly(first, 0);
+  Must(out.Send(first));
+  Must(go.Receive(kPatience));
+  return Filled(4, 0);
+}
+
+// Launches `send`, and takes the tensor that its WarmUp sends.
+template <typename Send, typename... Arguments>
+Process<void> LaunchWarm(Channel<Tensor>& channel, Send send,
+                         Arguments... arguments) {
+  auto go = Must(MakeChannel<int>());
+  auto child =
+      Must(Launch(kSpawn, send, channel.sender, go.receiver, arguments...));
+  channel.sender.Close();
+  EXPECT_EQ(Must(ValueOf(Must(channel.receiver.Receive(kPatience)))), 0);
+  Must(go.sender.Send(0));
+  return child;
+}
+
 // Sends a tensor whose work never ends, and dies: at once, or as soon as the
 // driver gets to that work.
-void SendUnfinished(const Sender<Tensor>& out, bool at_once) {
-  const Tensor tensor = Filled(4, 0);
+void SendUnfinished(const Sender<Tensor>& out, const Receiver<int>& go,
+                    bool at_once) {
+  const Tensor tensor = WarmUp(out, go);
   Must(cuda::SetCurrentDevice(0));
   // Enough for a real GPU to be busy still when the send has returned.
   for (int i = 0; i < 10; ++i) FillSlowly(tensor, 1);
@@ -207,7 +210,7 @@ void SendUnfinished(const Sender<Tensor>& out, bool at_once) {
 GPU_TEST(HandoverTest, AProducerThatDiesInMidWorkGivesAnErrorNotGarbage) {
   for (const bool at_once : {true, false}) {
     auto channel = Must(MakeChannel<Tensor>());
-    auto child = Must(Launch(kSpawn, &SendUnfinished, channel.sender, at_once));
+    auto child = LaunchWarm(channel, &SendUnfinished, at_once);
     if (at_once) child.Join(kPatience).IgnoreError();
     EXPECT_TRUE(Fails(channel.receiver.Receive(kPatience), StatusCode::kAborted,
                       "ended before its work"));
@@ -215,18 +218,17 @@ GPU_TEST(HandoverTest, AProducerThatDiesInMidWorkGivesAnErrorNotGarbage) {
 }
 
 // Lives on after its kernel has failed, as a parent would.
-void SendAfterAFault(const Sender<Tensor>& out) {
-  const Tensor tensor = Filled(4, 0);
+void SendAfterAFault(const Sender<Tensor>& out, const Receiver<int>& go) {
+  const Tensor tensor = WarmUp(out, go);
   for (int i = 0; i < 10; ++i) FillSlowly(tensor, 1);
   QueueTrap();
   Must(out.Send(tensor));
   Hang();
 }
 
-GPU_TEST(HandoverTest, ASendersFailedKernelGivesAnErrorNotAHang) {
+GPU_TEST(HandoverTrapTest, ASendersFailedKernelGivesAnErrorNotAHang) {
   auto channel = Must(MakeChannel<Tensor>());
-  auto child = Must(Launch(kSpawn, &SendAfterAFault, channel.sender));
-  channel.sender.Close();
+  auto child = LaunchWarm(channel, &SendAfterAFault);
   const absl::Status status = channel.receiver.Receive(kPatience).status();
   if (absl::IsOutOfRange(status) && !IsFake()) {
     GTEST_SKIP() << "The driver reported the fault before the send";
@@ -246,15 +248,7 @@ Tensor Unwritten(Memory memory) {
   if (memory == Memory::kOwn) {
     return Must(Tensor::Empty({kCount}, {.device = kGpu}));
   }
-  CUdeviceptr base = 0;
-  Must(cuda::SetCurrentDevice(0));
-  EXPECT_EQ(DRIVER(cuMemAlloc)(&base, 4 * kCount), CUDA_SUCCESS);
-  const std::shared_ptr<void> owner(reinterpret_cast<void*>(base), [=](void*) {
-    Must(cuda::SetCurrentDevice(0));
-    DRIVER(cuMemFree)(base);
-  });
-  return Must(
-      Tensor::Wrap(owner.get(), {kCount}, {.owner = owner, .device = kGpu}));
+  return UnwrittenForeign(kCount);
 }
 
 GPU_TEST_P(SharingTest, TheProducerGetsBackWhatWasNeverOpened) {
@@ -285,12 +279,12 @@ GPU_TEST_P(SharingTest, AnIdleConsumerKeepsNothingThatItsLenderFreed) {
   auto pool = Must(LaunchPool(context(), {.gpus = {0}}));
   ASSERT_OK(pool.Submit([] { return ValueOf(Filled(1, 0)); }).Get());
   const int64_t before = FreeBytesAtRest();
-  ASSERT_OK(pool.Submit(&ValueOf, Make(memory(), kCount, 1)).Get());
+  ASSERT_OK(pool.Submit(&ValueOf, Filled(memory(), kCount, 1)).Get());
   EXPECT_TRUE(MemoryComesBack(before));
 }
 
 GPU_TEST_P(SharingTest, AGpuIsMatchedByUuidNotByIndex) {
-  const Tensor tensor = Make(memory(), 4, 6);
+  const Tensor tensor = Filled(memory(), 4, 6);
   if (Must(cuda::DeviceCount()) < 2 || std::getenv("CUDA_VISIBLE_DEVICES")) {
     GTEST_SKIP() << "Needs two GPUs, and CUDA_VISIBLE_DEVICES unset";
   }
@@ -315,7 +309,7 @@ GPU_TEST_P(SharingTest, AForwardedTensorLivesUntilItsLastHolderLetsGo) {
     Must(first.Send(tensor));
     Must(second.Send(tensor));
   };
-  Tensor original = Make(memory(), kCount, 1);
+  Tensor original = Filled(memory(), kCount, 1);
   const void* address = original.raw_data();
   auto b = Must(Launch(context(), forward, std::exchange(original, {}),
                        to_c.sender, to_a.sender));
@@ -327,7 +321,7 @@ GPU_TEST_P(SharingTest, AForwardedTensorLivesUntilItsLastHolderLetsGo) {
   Fill(back, 2);
   back = Tensor();
   cuda::ReleaseIdleMemory();
-  Make(memory(), kCount, 3);
+  Filled(memory(), kCount, 3);
 
   const auto read = [](const Receiver<Tensor>& in) {
     return ValueOf(Must(in.Receive(kPatience)));
@@ -347,7 +341,7 @@ GPU_TEST_P(SharingTest, TheReceiverSeesWorkQueuedJustBeforeEverySend) {
   auto values = Must(MakeChannel<int32_t>());
   auto child =
       Must(Launch(context(), &ReadEach, tensors.receiver, values.sender));
-  const Tensor buffer = Make(memory(), 1000, -1);
+  const Tensor buffer = Filled(memory(), 1000, -1);
   const cuda::StreamScope scope(Must(cuda::Stream::Create(0)));
   for (int round = 0; round < 100; ++round) {
     FillSlowly(buffer, round);
@@ -355,8 +349,33 @@ GPU_TEST_P(SharingTest, TheReceiverSeesWorkQueuedJustBeforeEverySend) {
     ASSERT_EQ(Must(values.receiver.Receive(kPatience)), round);
   }
   if (IsFake()) {
-    EXPECT_EQ(CallsTo("cuIpcGetEventHandle"), 1);
+    EXPECT_EQ(CallsTo("cuStreamWriteValue64"), 100);
+    EXPECT_EQ(CallsTo("cuEventCreate"), 1);
   }
+}
+
+// Queues its work only as it is being sent.
+struct MadeLate {
+  Tensor TineGetState() const {
+    FillSlowly(tensor, 2);
+    return tensor;
+  }
+  static absl::StatusOr<MadeLate> TineFromState(Tensor state) {
+    return MadeLate{std::move(state)};
+  }
+
+  Tensor tensor;
+};
+
+GPU_TEST(HandoverTest, TheReceiverSeesWorkThatALaterHookQueued) {
+  auto pool = Must(LaunchPool(kSpawn, {.gpus = {0}}));
+  ASSERT_OK(pool.WaitUntilReady(kPatience));
+  const auto read = [](const Tensor&, const MadeLate& late) {
+    return ValueOf(late.tensor);
+  };
+  // Both lie in one segment.
+  EXPECT_EQ(Must(pool.Submit(read, Filled(4, 1), MadeLate{Filled(4, 1)}).Get()),
+            2);
 }
 
 GPU_TEST(HandoverTest, AProcessCanReceiveFromItself) {
@@ -391,7 +410,7 @@ GPU_TEST_P(SharingTest, NeedsNoRightToTakeAnotherProcessesDescriptors) {
   const Tensor cpu =
       Must(Tensor::FromValues<int32_t>({2}, {4, 4}, {.shared = true}));
   EXPECT_EQ(
-      Must(Must(Launch(context(), read, cpu, Make(memory(), 4, 5))).Join()),
+      Must(Must(Launch(context(), read, cpu, Filled(memory(), 4, 5))).Join()),
       std::tuple(true, 4, 5));
 }
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <mutex>
@@ -143,16 +144,15 @@ absl::StatusCode CodeOf(CUresult result) {
   }
 }
 
-// Whether `result` is an error after which every CUDA call in the process
-// fails.
-bool IsStickyError(CUresult result) {
-  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
-         result == CUDA_ERROR_LAUNCH_TIMEOUT ||
-         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
-          result <= CUDA_ERROR_LAUNCH_FAILED);
-}
-
 }  // namespace
+
+bool IsStickyError(CUresult result) {
+  // By number, since the headers of CUDA 12.0 lack some. cuda.h says of each
+  // that the process or the context cannot go on.
+  constexpr int kSticky[] = {226, 700, 702, 710, 714, 715, 716,
+                             717, 718, 719, 721, 810, 911};
+  return std::ranges::count(kSticky, static_cast<int>(result)) != 0;
+}
 
 absl::Status StartDriver() {
   if (InBadFork()) return BadForkError();
@@ -162,6 +162,10 @@ absl::Status StartDriver() {
   if (!start.outcome) start.outcome = Start();
   start.succeeded.store(start.outcome->ok(), std::memory_order_release);
   return *start.outcome;
+}
+
+bool DriverHasStarted() {
+  return PerProcess<DriverStart>().succeeded.load(std::memory_order_acquire);
 }
 
 const Driver& driver() { return table; }

@@ -125,4 +125,15 @@ CUmemAllocationProp ShareableMemoryOn(const Gpu& gpu) {
   return properties;
 }
 
+absl::Status SynchronizeGpu(const Gpu& gpu) {
+  const GpuScope scope(gpu);
+  return CudaStatus(driver().CtxSynchronize(), "finish the GPU's work");
+}
+
+absl::Status SynchronizeStream(const Gpu& gpu, CUstream stream) {
+  const GpuScope scope(gpu);
+  return CudaStatus(driver().StreamSynchronize(stream),
+                    "finish a stream's work");
+}
+
 }  // namespace tine::internal

@@ -29,7 +29,6 @@ struct Gpu {
   // The calling thread's current stream.
   CUstream stream() const { return cuda::CurrentStream(index).native(); }
   // The most bytes of this process's idle GPU memory that are kept for reuse.
-  // As many bytes of other processes' memory may stay mapped.
   size_t idle_limit() const { return total_bytes / 16; }
 
   int index = 0;
@@ -57,21 +56,31 @@ absl::Status CheckGpuIndex(int index, int count);
 CUmemAllocationProp ShareableMemoryOn(const Gpu& gpu);
 
 // Makes the GPU's context current while it lives, and then restores the context
-// that the thread had.
+// that the thread had. Meanwhile the thread is in relaxed capture mode, so that
+// tine's calls do not break a graph capture on another thread.
 class GpuScope {
  public:
   explicit GpuScope(const Gpu& gpu)
-      : pushed_(driver().CtxPushCurrent(gpu.context) == CUDA_SUCCESS) {}
+      : pushed_(driver().CtxPushCurrent(gpu.context) == CUDA_SUCCESS),
+        relaxed_(driver().ThreadExchangeStreamCaptureMode(&mode_) ==
+                 CUDA_SUCCESS) {}
   GpuScope(const GpuScope&) = delete;
   GpuScope& operator=(const GpuScope&) = delete;
   ~GpuScope() {
+    if (relaxed_) driver().ThreadExchangeStreamCaptureMode(&mode_);
     CUcontext popped = nullptr;
     if (pushed_) driver().CtxPopCurrent(&popped);
   }
 
  private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool pushed_;
+  bool relaxed_;
 };
+
+// These wait for all of the GPU's work, or for one stream's. Thread-safe.
+absl::Status SynchronizeGpu(const Gpu& gpu);
+absl::Status SynchronizeStream(const Gpu& gpu, CUstream stream);
 
 }  // namespace tine::internal
 

@@ -21,6 +21,14 @@ using internal::OpenGpu;
 constinit thread_local const StreamScope* innermost = nullptr;
 
 void MakeWait(CUstream waiter, CUstream awaited) {
+  // An idle stream needs no event. One that is being captured must not be
+  // asked.
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().StreamIsCapturing(awaited, &capture);
+  if (capture == CU_STREAM_CAPTURE_STATUS_NONE &&
+      driver().StreamQuery(awaited) == CUDA_SUCCESS) {
+    return;
+  }
   CUevent event = nullptr;
   if (driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS ||
       driver().EventRecord(event, awaited) != CUDA_SUCCESS ||
@@ -68,8 +76,9 @@ StreamScope::StreamScope(Stream stream)
 StreamScope::~StreamScope() {
   innermost = outer_;
   CUstream next = CurrentStream(stream_.device()).native();
-  // The default stream implicitly waits for the streams that tine creates.
-  if (next == stream_.native() || (next == nullptr && stream_.owner_)) return;
+  // Even the default stream is told to wait. It waits by itself for the streams
+  // that tine creates, but perhaps not once they are destroyed.
+  if (next == stream_.native()) return;
   const absl::StatusOr<Gpu*> gpu = OpenGpu(stream_.device());
   if (!gpu.ok()) return;
   const GpuScope scope(**gpu);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <iterator>
 #include <list>
@@ -11,6 +12,7 @@
 #include <optional>
 #include <set>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -19,9 +21,10 @@
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/gpu_memory.h"
 #include "tine/core/cuda/internal/sharing/borrowing.h"
+#include "tine/core/cuda/internal/sharing/gpu_storage.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
 #include "tine/core/cuda/internal/sharing/poller.h"
-#include "tine/core/cuda/internal/sharing/sender_event.h"
+#include "tine/core/cuda/internal/standing_leases.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
@@ -42,15 +45,35 @@ size_t LargestSegmentFor(const Gpu& gpu, size_t size) {
   return RoundUp(64 * size, SegmentUnit(gpu));
 }
 
+struct DestroyEvent {
+  void operator()(CUevent event) const { driver().EventDestroy(event); }
+};
+using Event = std::unique_ptr<CUevent_st, DestroyEvent>;
+
+// Null if that fails. Needs the stream's context.
+Event RecordEvent(CUstream stream) {
+  CUevent made = nullptr;
+  if (driver().EventCreate(&made, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  Event event(made);
+  if (driver().EventRecord(made, stream) != CUDA_SUCCESS) return nullptr;
+  return event;
+}
+
+// After a sticky error no work runs any more. Other errors say nothing of it.
+bool MeansDone(CUresult query) {
+  return query == CUDA_SUCCESS || IsStickyError(query);
+}
+
 class Segment {
  public:
   explicit Segment(const RegionPtr& region)
-      : loan_(std::make_shared<Loan>(region, 0, region->size(), true)),
-        gaps_{{0, region->size()}} {}
+      : loan_(std::make_shared<Loan>(region)), gaps_{{0, region->size()}} {}
 
   const std::shared_ptr<Loan>& loan() const { return loan_; }
   const Gpu& gpu() const { return loan_->region()->gpu(); }
-  size_t size() const { return loan_->size(); }
+  size_t size() const { return loan_->region()->size(); }
   bool idle() const { return taken_ == 0; }
   bool has_deferred() const { return !deferred_.empty(); }
 
@@ -69,15 +92,16 @@ class Segment {
     gaps_.erase(best);
     if (length > size) gaps_[offset + size] = length - size;
     taken_ += size;
+    idle_since_ = nullptr;
     return offset;
   }
 
   // Gives a block back. Freeing it is deferred until `last_use`, if any, has
   // fired, and, if the block was sent, until the segment's loan is no longer
   // out.
-  void Return(size_t offset, size_t size, CUevent last_use, bool sent) {
+  void Return(size_t offset, size_t size, Event last_use, bool sent) {
     if (last_use == nullptr && !sent) return Free(offset, size);
-    deferred_.push_back({offset, size, last_use, sent});
+    deferred_.push_back({offset, size, std::move(last_use), sent});
   }
 
   void FreeDeferred() {
@@ -86,22 +110,36 @@ class Segment {
     const GpuScope scope(gpu());
     std::erase_if(deferred_, [&](const Deferred& block) {
       if (block.sent && out) return false;
-      if (block.last_use != nullptr) {
-        if (driver().EventQuery(block.last_use) == CUDA_ERROR_NOT_READY) {
-          return false;
-        }
-        driver().EventDestroy(block.last_use);
+      if (block.last_use != nullptr &&
+          !MeansDone(driver().EventQuery(block.last_use.get()))) {
+        return false;
       }
       Free(block.offset, block.size);
       return true;
     });
   }
 
+  // Whether the work on an idle segment is done, so that it can be unmapped.
+  // Does not wait, and so does not break a graph capture.
+  bool IsFinished() {
+    // Each block has waited for its own last use, then.
+    if (gpu().has_streams && idle_since_ == nullptr) return true;
+    const GpuScope scope(gpu());
+    if (idle_since_ == nullptr) {
+      CUstreamCaptureStatus unused = CU_STREAM_CAPTURE_STATUS_NONE;
+      const CUresult usable = driver().StreamIsCapturing(nullptr, &unused);
+      if (usable != CUDA_SUCCESS) return IsStickyError(usable);
+      if (MeansDone(driver().StreamQuery(nullptr))) return true;
+      idle_since_ = RecordEvent(nullptr);
+    }
+    return idle_since_ && MeansDone(driver().EventQuery(idle_since_.get()));
+  }
+
  private:
   struct Deferred {
     size_t offset;
     size_t size;
-    CUevent last_use;
+    Event last_use;
     bool sent;
   };
 
@@ -123,6 +161,9 @@ class Segment {
   std::map<size_t, size_t> gaps_;  // Offset to size.
   std::vector<Deferred> deferred_;
   size_t taken_ = 0;
+  // Behind the default stream's work at some time since the segment became
+  // idle.
+  Event idle_since_;
 };
 
 struct BlockLocation {
@@ -170,38 +211,50 @@ class Allocator {
     return BlockLocation{&segment, segment.Take(size).value_or(0)};
   }
 
-  void Return(BlockLocation location, size_t size, CUevent last_use,
-              bool sent) {
+  void Return(BlockLocation location, size_t size, Event last_use, bool sent) {
     {
       const std::lock_guard lock(mutex_);
-      location.segment->Return(location.offset, size, last_use, sent);
+      location.segment->Return(location.offset, size, std::move(last_use),
+                               sent);
       if (!location.segment->idle() && !location.segment->has_deferred()) {
         return;
       }
     }
-    KeepPolling([] { return PerProcess<Allocator>().Trim(/*keep=*/true); });
+    KeepPolling([] { return PerProcess<Allocator>().Trim(); });
   }
 
-  // Frees idle segments: with `keep`, those past the GPU's idle limit, and
-  // otherwise all. Returns whether deferred blocks remain, so that more
-  // segments may become idle.
-  bool Trim(bool keep) {
-    // Destroyed after the mutex is released, since freeing is slow.
-    std::list<Segment> freed;
-    const std::lock_guard lock(mutex_);
+  // Frees the idle segments past the GPU's idle limit, and those that cannot be
+  // reused. Returns whether there may be more to free later.
+  bool Trim() {
     std::map<const Gpu*, size_t> idle_bytes;
-    bool deferred = false;
+    bool more = false;
+    TakeIdle([&](Segment& segment) {
+      const Gpu& gpu = segment.gpu();
+      if (!segment.loan()->was_abandoned() &&
+          (idle_bytes[&gpu] += segment.size()) <= gpu.idle_limit()) {
+        return false;
+      }
+      const bool finished = segment.IsFinished();
+      more = more || !finished;
+      return finished;
+    });
+    return more || !GpusWithDeferredBlocks().empty();
+  }
+
+  // Removes the idle segments that `wanted` picks. They are freed by the
+  // caller, outside the mutex, since that is slow.
+  template <typename Predicate>
+  std::list<Segment> TakeIdle(Predicate wanted) {
+    std::list<Segment> taken;
+    const std::lock_guard lock(mutex_);
     for (auto next = segments_.begin(); next != segments_.end();) {
       const auto segment = next++;
       segment->FreeDeferred();
-      deferred = deferred || segment->has_deferred();
-      if (!segment->idle()) continue;
-      const Gpu& gpu = segment->gpu();
-      if (!keep || (idle_bytes[&gpu] += segment->size()) > gpu.idle_limit()) {
-        freed.splice(freed.end(), segments_, segment);
+      if (segment->idle() && wanted(*segment)) {
+        taken.splice(taken.end(), segments_, segment);
       }
     }
-    return deferred;
+    return taken;
   }
 
   std::set<const Gpu*> GpusWithDeferredBlocks() {
@@ -217,7 +270,7 @@ class Allocator {
   std::optional<BlockLocation> Search(const Gpu& gpu, size_t size) {
     for (Segment& segment : segments_) {
       if (segment.size() > LargestSegmentFor(gpu, size)) break;
-      if (&segment.gpu() != &gpu) continue;
+      if (&segment.gpu() != &gpu || segment.loan()->was_abandoned()) continue;
       if (const std::optional<size_t> offset = segment.Take(size)) {
         return BlockLocation{&segment, *offset};
       }
@@ -231,16 +284,14 @@ class Allocator {
 
 // Records an event after the work on the current stream. Returns null if no
 // event is needed, since all later work is sure to run after that work.
-CUevent RecordLastUse(const Gpu& gpu) {
-  if (!gpu.has_streams) return nullptr;
+Event RecordLastUse(const GpuStorage& block) {
+  const Gpu& gpu = block.region()->gpu();
+  if (!gpu.has_streams && !block.has_foreign_use()) return nullptr;
   const GpuScope scope(gpu);
-  CUevent event = nullptr;
-  if (driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
-    if (driver().EventRecord(event, gpu.stream()) == CUDA_SUCCESS) return event;
-    driver().EventDestroy(event);
-  }
-  driver().CtxSynchronize();
-  return nullptr;
+  // No event can stand behind the streams of another library.
+  Event event = block.has_foreign_use() ? nullptr : RecordEvent(gpu.stream());
+  if (event == nullptr) driver().CtxSynchronize();
+  return event;
 }
 
 class Block final : public GpuStorage {
@@ -252,19 +303,28 @@ class Block final : public GpuStorage {
 
   ~Block() override {
     if (InBadFork()) return;
-    PerProcess<Allocator>().Return(location_, size(),
-                                   RecordLastUse(region()->gpu()), sent_);
+    PerProcess<Allocator>().Return(location_, size(), RecordLastUse(*this),
+                                   sent_);
   }
 
   StoragePtr LendWhole() const override {
     sent_ = true;
-    return location_.segment->loan();
+    return location_.segment->loan()->Lend(/*writable=*/true);
   }
 
  private:
   BlockLocation location_;
   mutable std::atomic<bool> sent_{false};
 };
+
+absl::Status NoRoom(const Gpu& gpu, std::string_view cause,
+                    std::string_view remedy) {
+  const cuda::MemoryInfo memory =
+      cuda::GetMemoryInfo(gpu.index).value_or(cuda::MemoryInfo());
+  return absl::ResourceExhaustedError(
+      absl::StrCat(cause, ". ", memory.free_bytes, " of its ", gpu.total_bytes,
+                   " bytes are free. ", remedy));
+}
 
 absl::StatusOr<BlockLocation> FindRoom(const Gpu& gpu, size_t size) {
   Allocator& allocator = PerProcess<Allocator>();
@@ -280,13 +340,9 @@ absl::StatusOr<BlockLocation> FindRoom(const Gpu& gpu, size_t size) {
   }
   location = allocator.Grow(gpu, size, size);
   if (!absl::IsResourceExhausted(location.status())) return location;
-  const cuda::MemoryInfo memory =
-      cuda::GetMemoryInfo(gpu.index).value_or(cuda::MemoryInfo());
-  return absl::ResourceExhaustedError(absl::StrCat(
-      location.status().message(), ". ", memory.free_bytes, " of its ",
-      gpu.total_bytes,
-      " bytes are free. Drop tensors, here and in the processes that they "
-      "were sent to, or use fewer workers on this GPU"));
+  return NoRoom(gpu, location.status().message(),
+                "Drop tensors, here and in the processes that they were sent "
+                "to, or use fewer workers on this GPU");
 }
 
 // compute-sanitizer knows only the driver's allocations, and cannot see a
@@ -304,10 +360,13 @@ bool WantsExactAllocations() {
 absl::StatusOr<StoragePtr> AllocateOnGpu(int device, size_t size) {
   TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(device));
   size = std::max<size_t>(size, 1);
-  if (WantsExactAllocations()) {
-    TINE_ASSIGN_OR_RETURN(RegionPtr region, CreateLegacyRegion(*gpu, size));
-    return std::make_shared<Loan>(std::move(region), 0, size, true);
+  if (size > gpu->total_bytes) {
+    return NoRoom(
+        *gpu,
+        absl::StrCat("Cannot allocate ", size, " bytes on cuda:", gpu->index),
+        "Split the tensor, or use a larger GPU");
   }
+  if (WantsExactAllocations()) return AllocateExactly(*gpu, size);
   size = RoundUp(size, kBlockAlignment);
   TINE_ASSIGN_OR_RETURN(const BlockLocation location, FindRoom(*gpu, size));
   const auto block = std::make_shared<Block>(location, size);
@@ -316,16 +375,25 @@ absl::StatusOr<StoragePtr> AllocateOnGpu(int device, size_t size) {
 }
 
 void ReleaseIdleGpuMemory() {
-  CollectLoans();
+  ReleaseStandingLeases();
+  ReleaseKeptImports();
+  // A wrapped tensor that has come back may hold the last reference to a block.
+  CollectLoans(Recall::kUnused);
   Allocator& allocator = PerProcess<Allocator>();
   for (const Gpu* gpu : allocator.GpusWithDeferredBlocks()) {
     SynchronizeGpu(*gpu).IgnoreError();
   }
-  allocator.Trim(/*keep=*/false);
-  // The table of loans may hold the last reference to a segment whose leases
-  // have just ended.
-  CollectLoans();
-  ReleaseKeptImports();
+  for (const Segment& segment :
+       allocator.TakeIdle([](const Segment&) { return true; })) {
+    SynchronizeGpu(segment.gpu()).IgnoreError();
+  }
+  // A loan that another thread recalls meanwhile must not prolong the wait.
+  const auto give_up =
+      std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (CollectLoans(Recall::kUnused).returning &&
+         std::chrono::steady_clock::now() < give_up) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
 }
 
 }  // namespace tine::internal

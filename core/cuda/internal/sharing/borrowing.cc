@@ -1,7 +1,7 @@
 #include "tine/core/cuda/internal/sharing/borrowing.h"
 
-#include <cstring>
-#include <list>
+#include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,7 +11,9 @@
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/gpu_memory.h"
 #include "tine/core/cuda/internal/sharing/gpu_storage.h"
+#include "tine/core/cuda/internal/sharing/ledger.h"
 #include "tine/core/cuda/internal/sharing/loan.h"
+#include "tine/core/cuda/internal/sharing/peer.h"
 #include "tine/core/cuda/internal/sharing/poller.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
@@ -19,41 +21,134 @@
 namespace tine::internal {
 namespace {
 
-// Kept regions are limited in number because each holds a descriptor.
-constexpr size_t kMostKeptRegions = 32;
+// Mappings that no tensor uses are limited in number, since each holds up to
+// two descriptors. They cost no GPU memory until their lender frees it, and
+// then it recalls them.
+constexpr size_t kMostKeptImports = 64;
 
-// The lender's id, and its number for the loan.
-using LoanId = std::pair<uint64_t, uint64_t>;
+// A loan as this process has it mapped. Mapping is slow, so it is kept after
+// its last tensor, until its lender recalls it or dies.
+struct Import {
+  LedgerPtr ledger;
+  // Declared before `region`, so that it ends after it: the lender must not
+  // free legacy memory before this process has closed it.
+  Ledger::Seat seat;
+  RegionPtr region;
+  // A loan that has come back to its lender needs no mapping, and is not kept.
+  bool is_own = false;
 
-absl::Status Malformed() {
-  return absl::DataLossError("A message holds a malformed GPU handle");
+  // The table's mutex guards the rest.
+  int64_t holds = 0;
+  uint64_t last_use = 0;
+  // The read-only and the writable storage.
+  std::array<std::weak_ptr<Storage>, 2> storages = {};
+  // Kept so that its page stays mapped.
+  PeerPtr last_sender = nullptr;
+};
+using ImportPtr = std::shared_ptr<Import>;
+
+struct ImportTable {
+  std::mutex mutex;
+  std::map<uint64_t, ImportPtr> by_loan;
+  uint64_t uses = 0;
+};
+
+// Keeps an import's seat marked while it lives.
+class Hold {
+ public:
+  // Call it with the table's mutex held.
+  explicit Hold(ImportPtr loan) : loan_(std::move(loan)) {
+    loan_->last_use = ++PerProcess<ImportTable>().uses;
+    if (loan_->holds++ == 0) loan_->ledger->SetMark(loan_->seat, true);
+  }
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold() { End(); }
+
+  const Import& loan() const { return *loan_; }
+
+  // Ends the hold early.
+  void End() {
+    if (loan_ == nullptr || InBadFork()) return;
+    // Destroyed after the mutex is released.
+    const ImportPtr loan = std::exchange(loan_, nullptr);
+    const std::lock_guard lock(PerProcess<ImportTable>().mutex);
+    if (--loan->holds == 0) loan->ledger->SetMark(loan->seat, false);
+  }
+
+ private:
+  ImportPtr loan_;
+};
+
+enum class Drop : uint8_t {
+  kRecalled,
+  // Also those whose lender has died, which takes a system call for each.
+  kStale,
+  kAll,
+};
+
+// Drops imports that nothing holds: those that `drop` names, and the oldest
+// past the limit. Returns whether any import is left.
+bool DropImports(Drop drop) {
+  // Destroyed after the mutex is released, since unmapping may wait for the
+  // GPU.
+  std::map<uint64_t, ImportPtr> dropped;
+  ImportTable& table = PerProcess<ImportTable>();
+  const std::lock_guard lock(table.mutex);
+  size_t kept = 0;
+  for (auto next = table.by_loan.begin(); next != table.by_loan.end();) {
+    const auto entry = next++;
+    const Import& loan = *entry->second;
+    if (loan.holds != 0) continue;
+    if (drop == Drop::kAll || loan.is_own || loan.ledger->recalled() ||
+        (drop == Drop::kStale && !Ledger::HasLender(*loan.seat.opening))) {
+      dropped.insert(table.by_loan.extract(entry));
+    } else {
+      ++kept;
+    }
+  }
+  for (; kept > kMostKeptImports; --kept) {
+    dropped.insert(table.by_loan.extract(
+        std::ranges::min_element(table.by_loan, {}, [](const auto& entry) {
+          return std::pair(entry.second->holds, entry.second->last_use);
+        })));
+  }
+  return !table.by_loan.empty();
 }
 
-absl::Status LenderGone(const Peer& lender) {
+absl::Status LenderGone(const Ledger& ledger) {
   return absl::AbortedError(absl::StrCat(
-      "The GPU tensor's memory ended with process ", lender.state().pid,
+      "The GPU tensor's memory ended with process ", ledger.lender_pid(),
       ", which had shared it by legacy CUDA IPC. To outlive that process, "
       "Clone() the tensor while it runs"));
 }
 
-// The lease is in a base class so that it is destroyed after the region: the
-// lender must not free legacy memory before this process has closed it.
-struct LeaseHolder {
-  DescriptorPtr lease;
+// A base class, so that it is destroyed after GpuStorage has let go of the
+// region, which can then be unmapped before its seat ends.
+class Borrower {
+ protected:
+  explicit Borrower(ImportPtr loan) : hold_(std::move(loan)) {}
+  ~Borrower() {
+    if (InBadFork()) return;
+    hold_.End();
+    DropImports(Drop::kRecalled);
+  }
+
+  const Import& loan() const { return hold_.loan(); }
+
+ private:
+  Hold hold_;
 };
 
-class BorrowedStorage final : private LeaseHolder, public GpuStorage {
+class BorrowedStorage final : private Borrower, public GpuStorage {
  public:
-  BorrowedStorage(RegionPtr region, const GpuHandleMetadata& metadata,
-                  PeerPtr lender, DescriptorPtr held)
-      : LeaseHolder{std::move(held)},
-        GpuStorage(std::move(region), metadata.offset, metadata.size,
-                   metadata.writable != 0),
-        lender_(std::move(lender)),
-        loan_(metadata.loan) {}
+  // Call it with the table's mutex held.
+  BorrowedStorage(const ImportPtr& loan, bool writable)
+      : Borrower(loan),
+        GpuStorage(loan->region, 0, loan->region->size(), writable) {}
 
   // Waits for this process's GPU work, since the lender may reuse the memory as
-  // soon as the lease ends.
+  // soon as the mark is cleared.
   ~BorrowedStorage() override {
     if (InBadFork()) return;
     const GpuScope scope(region()->gpu());
@@ -62,156 +157,115 @@ class BorrowedStorage final : private LeaseHolder, public GpuStorage {
 
   absl::Status CheckReadable() const override {
     TINE_RETURN_IF_ERROR(GpuStorage::CheckReadable());
-    if (region()->is_legacy() && !lender_->IsAlive()) {
-      return LenderGone(*lender_);
+    if (region()->is_legacy() && !Ledger::HasLender(*loan().seat.opening)) {
+      return LenderGone(*loan().ledger);
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<Handle> Export() const override {
     TINE_RETURN_IF_ERROR(CheckReadable());
-    return MakeHandle(*lender_, loan_, lease);
+    return MakeHandle(*loan().ledger, loan().seat.opening);
   }
-
- private:
-  PeerPtr lender_;
-  uint64_t loan_;
 };
 
-// Mapping is slow, so virtual memory stays mapped after its lease has ended,
-// until its lender frees something or dies. Legacy memory cannot: its lender
-// may free it only once no one has it open.
-class KeptRegions {
- public:
-  absl::StatusOr<RegionPtr> Open(const Gpu& gpu, const PeerPtr& lender,
-                                 const GpuHandleMetadata& metadata,
-                                 DescriptorPtr file) {
-    const std::lock_guard lock(mutex_);
-    const uint64_t frees = lender->state().frees.load();
-    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      if (entry->lender != lender || entry->loan != metadata.loan) continue;
-      entry->frees = frees;
-      entries_.splice(entries_.begin(), entries_, entry);
-      return entry->region;
-    }
-    TINE_ASSIGN_OR_RETURN(
-        RegionPtr region,
-        OpenVirtualRegion(gpu, std::move(file), metadata.region_size));
-    if (region->size() <= gpu.idle_limit()) {
-      entries_.push_front({lender, metadata.loan, frees, region});
-      Trim();
-      KeepPolling([] { return PerProcess<KeptRegions>().DropStale(); });
-    }
-    return region;
-  }
-
-  void Clear() {
-    const std::lock_guard lock(mutex_);
-    entries_.clear();
-  }
-
- private:
-  struct Entry {
-    PeerPtr lender;
-    uint64_t loan;
-    uint64_t frees;
-    RegionPtr region;
-  };
-
-  void Trim() {
-    std::map<const Gpu*, size_t> bytes;
-    size_t count = 0;
-    entries_.remove_if([&](const Entry& entry) {
-      const Gpu& gpu = entry.region->gpu();
-      return (bytes[&gpu] += entry.region->size()) > gpu.idle_limit() ||
-             ++count > kMostKeptRegions;
-    });
-  }
-
-  bool DropStale() {
-    const std::lock_guard lock(mutex_);
-    entries_.remove_if([](const Entry& entry) {
-      return entry.lender->state().frees.load() != entry.frees ||
-             !entry.lender->IsAlive();
-    });
-    return !entries_.empty();
-  }
-
-  std::mutex mutex_;
-  std::list<Entry> entries_;  // Most recently used first.
-};
-
-// However often a loan arrives, a process needs only one lease on it.
-struct Borrowed {
-  std::mutex mutex;
-  std::map<LoanId, std::weak_ptr<BorrowedStorage>> by_loan;
-};
-
-absl::StatusOr<RegionPtr> OpenRegion(const Gpu& gpu, const PeerPtr& lender,
-                                     const GpuHandleMetadata& metadata,
-                                     const Handle& handle) {
-  if (lender->is_self()) {
-    const std::shared_ptr<const Loan> loan = FindLoan(metadata.loan);
-    if (loan == nullptr) return Malformed();
-    return loan->region();
-  }
+absl::StatusOr<RegionPtr> OpenRegion(const GpuHandleMetadata& metadata,
+                                     const Handle& handle, const Import& loan) {
+  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(metadata.gpu));
   if (handle.descriptors.size() > GpuDescriptor::kMemory) {
-    return PerProcess<KeptRegions>().Open(
-        gpu, lender, metadata, handle.descriptors[GpuDescriptor::kMemory]);
+    return OpenVirtualRegion(*gpu, handle.descriptors[GpuDescriptor::kMemory],
+                             metadata.size);
   }
-  if (!lender->IsAlive()) return LenderGone(*lender);
+  const Descriptor& opening = *loan.seat.opening;
+  if (!Ledger::HasLender(opening)) return LenderGone(*loan.ledger);
   absl::StatusOr<RegionPtr> region =
-      OpenLegacyRegion(gpu, metadata.legacy_handle);
-  if (!region.ok() && !lender->IsAlive()) return LenderGone(*lender);
+      OpenLegacyRegion(*gpu, metadata.legacy_handle, metadata.size);
+  if (!region.ok() && !Ledger::HasLender(opening)) {
+    return LenderGone(*loan.ledger);
+  }
   return region;
 }
 
-absl::StatusOr<StoragePtr> Borrow(const Gpu& gpu,
-                                  const GpuHandleMetadata& metadata,
+absl::StatusOr<ImportPtr> MapLoan(const GpuHandleMetadata& metadata,
                                   const Handle& handle) {
-  TINE_ASSIGN_OR_RETURN(PeerPtr lender,
-                        Peer::Open(handle.descriptors[GpuDescriptor::kLender]));
-  const LoanId id(lender->id(), metadata.loan);
-  Borrowed& borrowed = PerProcess<Borrowed>();
-  const std::lock_guard lock(borrowed.mutex);
-  if (StoragePtr known = borrowed.by_loan[id].lock()) return known;
-  std::erase_if(borrowed.by_loan,
-                [](const auto& entry) { return entry.second.expired(); });
-  TINE_ASSIGN_OR_RETURN(RegionPtr region,
-                        OpenRegion(gpu, lender, metadata, handle));
-  if (metadata.offset > region->size() ||
-      metadata.size > region->size() - metadata.offset) {
-    return Malformed();
+  // A lender that streams new memory gets the old back at the same pace.
+  DropImports(Drop::kRecalled);
+  const Descriptor& opening = *handle.descriptors[GpuDescriptor::kLedger];
+  auto loan = std::make_shared<Import>();
+  TINE_ASSIGN_OR_RETURN(loan->ledger, Ledger::Open(metadata.loan, opening));
+  TINE_ASSIGN_OR_RETURN(loan->seat, loan->ledger->TakeSeat(opening));
+  loan->region = FindLentRegion(metadata.loan);
+  loan->is_own = loan->region != nullptr;
+  if (!loan->is_own) {
+    TINE_ASSIGN_OR_RETURN(loan->region, OpenRegion(metadata, handle, *loan));
   }
-  const auto storage = std::make_shared<BorrowedStorage>(
-      std::move(region), metadata, std::move(lender),
-      handle.descriptors[GpuDescriptor::kLease]);
-  borrowed.by_loan[id] = storage;
-  RememberAddress(storage);
+  return loan;
+}
+
+// The storage of the loan's import. If the table has none, it takes `mapped`;
+// if that is null too, so is the result.
+StoragePtr StorageOf(const GpuHandleMetadata& metadata, const ImportPtr& mapped,
+                     const PeerPtr& sender) {
+  // Declared first, since its destructor takes the mutex.
+  std::shared_ptr<BorrowedStorage> storage;
+  ImportTable& table = PerProcess<ImportTable>();
+  const std::lock_guard lock(table.mutex);
+  auto entry = table.by_loan.find(metadata.loan);
+  if (entry == table.by_loan.end()) {
+    if (mapped == nullptr) return nullptr;
+    entry = table.by_loan.emplace(metadata.loan, mapped).first;
+    KeepPolling([] { return DropImports(Drop::kStale); });
+  }
+  Import& loan = *entry->second;
+  if (sender != nullptr) loan.last_sender = sender;
+  const bool writable = metadata.writable != 0;
+  std::weak_ptr<Storage>& known = loan.storages[writable ? 1 : 0];
+  if (StoragePtr alive = known.lock()) return alive;
+  known = storage = std::make_shared<BorrowedStorage>(entry->second, writable);
+  // This process's own region also holds tensors that this storage does not
+  // keep from being reused.
+  if (!loan.is_own) RememberAddress(storage);
   return storage;
 }
 
 }  // namespace
 
 absl::StatusOr<StoragePtr> ImportGpuStorage(const Handle& handle) {
-  GpuHandleMetadata metadata;
-  if (handle.metadata.size() != sizeof metadata ||
-      handle.descriptors.size() < GpuDescriptor::kMemory ||
-      handle.descriptors.size() > GpuDescriptor::kMemory + 1) {
-    return Malformed();
+  TINE_ASSIGN_OR_RETURN(const GpuHandleMetadata metadata,
+                        GpuHandleMetadata::Of(handle));
+  if (metadata.form != GpuHandleMetadata::Form::kFull ||
+      !GpuDescriptor::AreAll(handle.descriptors.size())) {
+    return MalformedGpuHandle();
   }
-  std::memcpy(&metadata, handle.metadata.data(), sizeof metadata);
-  TINE_ASSIGN_OR_RETURN(const Gpu* const gpu, OpenGpu(metadata.gpu));
+  if (InBadFork()) return BadForkError();
+  PeerPtr sender;
+  if (metadata.sender_event.recording != 0) {
+    TINE_ASSIGN_OR_RETURN(
+        sender, Peer::Open(metadata.sender,
+                           handle.descriptors[GpuDescriptor::kSender]));
+  }
   // Maps the memory before waiting, so that the mapping overlaps the sender's
-  // GPU work.
-  TINE_ASSIGN_OR_RETURN(StoragePtr storage, Borrow(*gpu, metadata, handle));
-  TINE_ASSIGN_OR_RETURN(const PeerPtr sender,
-                        Peer::Open(handle.descriptors[GpuDescriptor::kSender]));
-  TINE_RETURN_IF_ERROR(WaitForSenderEvent(*gpu, sender, metadata.sender_event));
+  // GPU work; and with no lock held, since mapping may wait for this process's.
+  StoragePtr storage = StorageOf(metadata, nullptr, sender);
+  if (storage == nullptr) {
+    TINE_ASSIGN_OR_RETURN(const ImportPtr mapped, MapLoan(metadata, handle));
+    storage = StorageOf(metadata, mapped, sender);
+  }
+  if (sender != nullptr) {
+    TINE_RETURN_IF_ERROR(WaitForSenderEvent(*sender, metadata.sender_event));
+  }
   TINE_RETURN_IF_ERROR(storage->CheckReadable());
   return storage;
 }
 
-void ReleaseKeptImports() { PerProcess<KeptRegions>().Clear(); }
+std::shared_ptr<const void> HoldMappedLoan(uint64_t id) {
+  ImportTable& table = PerProcess<ImportTable>();
+  const std::lock_guard lock(table.mutex);
+  const auto entry = table.by_loan.find(id);
+  if (entry == table.by_loan.end()) return nullptr;
+  return std::make_shared<const Hold>(entry->second);
+}
+
+void ReleaseKeptImports() { DropImports(Drop::kAll); }
 
 }  // namespace tine::internal

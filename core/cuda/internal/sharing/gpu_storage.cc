@@ -1,32 +1,67 @@
 #include "tine/core/cuda/internal/sharing/gpu_storage.h"
 
+#include <array>
+#include <cstring>
+#include <iterator>
+#include <map>
 #include <mutex>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tine/core/cuda/internal/driver/fork_check.h"
+#include "tine/core/cuda/internal/sharing/peer.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
 namespace {
 
-// The registered storages. An unsorted vector serves, since every allocation
-// adds to it and only Tensor::Wrap searches it.
-struct Addresses {
-  struct Entry {
-    CUdeviceptr begin;
-    CUdeviceptr end;
-    std::weak_ptr<GpuStorage> storage;
-  };
+// The registered storages that are writable, or those that are not.
+class AddressMap {
+ public:
+  void Add(const std::shared_ptr<GpuStorage>& storage) {
+    const std::lock_guard lock(mutex_);
+    if (by_start_.size() >= prune_at_) {
+      std::erase_if(by_start_,
+                    [](const auto& entry) { return entry.second.expired(); });
+      prune_at_ = 2 * by_start_.size() + 64;
+    }
+    by_start_[storage->data()] = storage;
+  }
 
-  std::mutex mutex;
-  std::vector<Entry> entries;
-  size_t prune_at = 0;
+  // The last live storage that starts at or before `data`, or null.
+  std::shared_ptr<GpuStorage> Before(const std::byte* data) {
+    const std::lock_guard lock(mutex_);
+    const auto after = by_start_.upper_bound(data);
+    while (after != by_start_.begin()) {
+      if (auto storage = std::prev(after)->second.lock()) return storage;
+      by_start_.erase(std::prev(after));
+    }
+    return nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<const std::byte*, std::weak_ptr<GpuStorage>> by_start_;
+  size_t prune_at_ = 0;
 };
 
+AddressMap& AddressesOf(bool writable) {
+  return PerProcess<std::array<AddressMap, 2>>()[writable ? 1 : 0];
+}
+
 }  // namespace
+
+absl::StatusOr<GpuHandleMetadata> GpuHandleMetadata::Of(const Handle& handle) {
+  GpuHandleMetadata metadata;
+  if (handle.metadata.size() != sizeof metadata) return MalformedGpuHandle();
+  std::memcpy(&metadata, handle.metadata.data(), sizeof metadata);
+  return metadata;
+}
+
+std::string GpuHandleMetadata::ToBytes() const {
+  return {reinterpret_cast<const char*>(this), sizeof *this};
+}
 
 GpuStorage::GpuStorage(RegionPtr region, size_t offset, size_t size,
                        bool writable)
@@ -44,54 +79,38 @@ absl::Status GpuStorage::CheckReadable() const {
   return InBadFork() ? BadForkError() : absl::OkStatus();
 }
 
-absl::StatusOr<Handle> GpuStorage::MakeHandle(const Peer& lender, uint64_t loan,
-                                              DescriptorPtr lease) const {
+absl::StatusOr<Handle> GpuStorage::MakeHandle(const Ledger& ledger,
+                                              DescriptorPtr opening) const {
   TINE_ASSIGN_OR_RETURN(RegionKey key, region_->Key());
   TINE_ASSIGN_OR_RETURN(const PeerPtr self, Peer::Self());
   GpuHandleMetadata metadata{.gpu = region_->gpu().uuid,
-                             .loan = loan,
-                             .region_size = region_->size(),
-                             .offset = offset(),
-                             .size = size(),
-                             .writable = writable_,
+                             .loan = ledger.id(),
+                             .sender = self->id(),
+                             .size = region_->size(),
+                             .writable = writable_ ? 1U : 0U,
                              .legacy_handle = key.handle};
   TINE_ASSIGN_OR_RETURN(metadata.sender_event,
                         RecordSenderEvent(region_->gpu(), self));
   Handle handle{.kind = HandleKind::kCuda,
-                .metadata = std::string(
-                    reinterpret_cast<const char*>(&metadata), sizeof metadata),
-                .descriptors = {std::move(lease), lender.file(), self->file()}};
+                .metadata = metadata.ToBytes(),
+                .descriptors = {std::move(opening), self->file()}};
   if (key.file) handle.descriptors.push_back(std::move(key.file));
   return handle;
 }
 
 void RememberAddress(const std::shared_ptr<GpuStorage>& storage) {
-  Addresses& addresses = PerProcess<Addresses>();
-  const std::lock_guard lock(addresses.mutex);
-  if (addresses.entries.size() >= addresses.prune_at) {
-    std::erase_if(addresses.entries,
-                  [](const auto& entry) { return entry.storage.expired(); });
-    addresses.prune_at = 2 * addresses.entries.size() + 64;
-  }
-  const CUdeviceptr begin = ToDevicePointer(storage->data());
-  addresses.entries.push_back({begin, begin + storage->size(), storage});
+  AddressesOf(storage->writable()).Add(storage);
 }
 
-StoragePtr FindByAddress(const std::byte* data, size_t size) {
-  const CUdeviceptr begin = ToDevicePointer(data);
-  Addresses& addresses = PerProcess<Addresses>();
-  const std::lock_guard lock(addresses.mutex);
-  // Takes the smallest match. A segment that was sent back to its lender also
-  // covers its blocks, but holding it would not keep them from being reused.
-  const Addresses::Entry* best = nullptr;
-  for (const Addresses::Entry& entry : addresses.entries) {
-    if (begin >= entry.begin && begin + size <= entry.end &&
-        !entry.storage.expired() &&
-        (!best || entry.end - entry.begin < best->end - best->begin)) {
-      best = &entry;
+std::shared_ptr<GpuStorage> FindByAddress(const std::byte* data, size_t size,
+                                          bool writable) {
+  for (const bool kind : {writable, !writable}) {
+    std::shared_ptr<GpuStorage> storage = AddressesOf(kind).Before(data);
+    if (storage && data + size <= storage->data() + storage->size()) {
+      return storage;
     }
   }
-  return best ? best->storage.lock() : nullptr;
+  return nullptr;
 }
 
 }  // namespace tine::internal

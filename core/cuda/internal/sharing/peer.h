@@ -19,9 +19,8 @@
 
 namespace tine::internal {
 
-// The most interprocess events that one process creates. Drivers have failed at
-// some twenty thousand.
-inline constexpr size_t kMostSharedEvents = 1000;
+// The most sends of one process whose GPU work can be unfinished at once.
+inline constexpr size_t kMostSenderEvents = 1024;
 
 class Peer;
 using PeerPtr = std::shared_ptr<const Peer>;
@@ -31,18 +30,20 @@ class Peer {
  public:
   // The contents of the file. Only the process that it describes writes it.
   struct SharedState {
+    // For each of its events, the last recording that has fired. The GPU writes
+    // these, so they come first and fill whole pages.
+    std::array<std::atomic<uint64_t>, kMostSenderEvents> fired;
+    // Set for an event that will never fire again, since a kernel has failed.
+    std::array<std::atomic<uint8_t>, kMostSenderEvents> failed;
     uint64_t id;  // Random.
-    int64_t pid;  // Only for error messages.
-    // Goes up when the peer frees memory that others may keep mapped.
-    std::atomic<uint64_t> frees;
-    // For each of its events, the last recording that is known to have fired.
-    std::array<std::atomic<uint64_t>, kMostSharedEvents> fired;
+    int64_t pid;
   };
 
   // The Peer of this process.
   static absl::StatusOr<PeerPtr> Self();
-  // Opens another process's Peer, from the descriptor that its file() gave.
-  static absl::StatusOr<PeerPtr> Open(DescriptorPtr file);
+  // The Peer with that id, which is opened from the descriptor that its file()
+  // gave unless this process has it already.
+  static absl::StatusOr<PeerPtr> Open(uint64_t id, DescriptorPtr file);
 
   Peer(DescriptorPtr file, Mapping mapping, DescriptorPtr alive_lock)
       : file_(std::move(file)),
@@ -56,6 +57,9 @@ class Peer {
   uint64_t id() const { return state().id; }
   bool is_self() const { return alive_lock_ != nullptr; }
   bool IsAlive() const;
+  // Whether a signal or a debugger has stopped it. This needs its pid, and so
+  // is false where /proc cannot tell.
+  bool IsStopped() const;
 
  private:
   DescriptorPtr file_;

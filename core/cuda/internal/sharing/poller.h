@@ -9,8 +9,11 @@
 namespace tine::internal {
 
 // Has the thread call `poll` again and again until it returns false. If the
-// thread cannot start, memory is freed at a later allocation instead.
-// Thread-safe.
+// thread cannot start, memory is freed at a later allocation instead. Throws
+// nothing. Thread-safe.
+//
+// `poll` must not synchronize a context: in any capture mode, that breaks a
+// graph capture on another thread.
 void KeepPolling(bool (*poll)());
 
 }  // namespace tine::internal

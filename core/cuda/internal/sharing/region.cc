@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include <cstdint>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -50,17 +49,11 @@ class VirtualRegion final : public Region {
 
   VirtualRegion(const Gpu& gpu, CUdeviceptr base, size_t size,
                 CUmemGenericAllocationHandle memory, DescriptorPtr file)
-      : Region(gpu, base, size),
-        memory_(memory),
-        imported_(file != nullptr),
-        file_(std::move(file)) {}
+      : Region(gpu, base, size), memory_(memory), file_(std::move(file)) {}
 
   ~VirtualRegion() override {
     if (InBadFork()) return;
     const GpuScope scope(gpu());
-    // Unlike cuMemFree, unmapping does not wait for work that uses the memory.
-    // A borrower has waited already, before it gave its lease back.
-    if (!imported_) driver().CtxSynchronize();
     if (mapped_) driver().MemUnmap(ToDevicePointer(data()), size());
     driver().MemAddressFree(ToDevicePointer(data()), size());
     driver().MemRelease(memory_);
@@ -72,22 +65,12 @@ class VirtualRegion final : public Region {
     const std::lock_guard lock(mutex_);
     if (file_) return RegionKey{.file = file_};
     const GpuScope scope(gpu());
-    // The export runs outside ForkGuard, since the driver may block or fork. At
-    // worst, a child forked at this instant holds the memory until it ends.
-    int fd = -1;
-    TINE_RETURN_IF_ERROR(CudaStatus(
-        driver().MemExportToShareableHandle(
-            &fd, memory_, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-        "get a descriptor for GPU memory (see `ulimit -n`)"));
-    const ForkGuard guard;
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-    file_ = Descriptor::Adopt(guard, OnFork::kClose, fd);
+    TINE_ASSIGN_OR_RETURN(file_, ExportVirtualMemory(memory_));
     return RegionKey{.file = file_};
   }
 
  private:
   CUmemGenericAllocationHandle memory_;
-  bool imported_;
   bool mapped_ = false;
   std::mutex mutex_;
   DescriptorPtr file_;
@@ -122,32 +105,9 @@ class KnownHandles {
   std::multimap<std::string, std::weak_ptr<Region>> regions_;
 };
 
-template <typename T>
-bool Ask(CUpointer_attribute attribute, CUdeviceptr pointer, T& value) {
-  return driver().PointerGetAttribute(&value, attribute, pointer) ==
-         CUDA_SUCCESS;
-}
-
-absl::Status CheckLegacyCanExport(CUdeviceptr base) {
-  // The results are wide and zeroed, since cuda.h says only that they are
-  // "boolean", not how many bytes the driver writes.
-  uint64_t capable = 0;
-  uint64_t managed = 0;
-  if (Ask(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base, capable) &&
-      capable != 0) {
-    return absl::OkStatus();
-  }
-  Ask(CU_POINTER_ATTRIBUTE_IS_MANAGED, base, managed);
-  return absl::FailedPreconditionError(absl::StrCat(
-      "CUDA cannot share the memory that this tensor wraps, which is ",
-      managed != 0 ? "managed (cudaMallocManaged)"
-                   : "from cudaMallocAsync or the virtual memory API (such as "
-                     "PyTorch's expandable segments)",
-      ". Send a copy made with Clone()"));
-}
-
 class LegacyRegion final : public Region {
  public:
+  // `handle` is set for another process's memory.
   LegacyRegion(const Gpu& gpu, CUdeviceptr base, size_t size,
                std::shared_ptr<const void> owner,
                std::optional<CUipcMemHandle> handle = std::nullopt)
@@ -159,19 +119,10 @@ class LegacyRegion final : public Region {
     const std::lock_guard lock(mutex_);
     if (handle_) return RegionKey{.handle = *handle_};
     const GpuScope scope(gpu());
-    const CUdeviceptr base = ToDevicePointer(data());
-    TINE_RETURN_IF_ERROR(CheckLegacyCanExport(base));
-    CUipcMemHandle handle{};
-    if (const absl::Status status = CudaStatus(
-            driver().IpcGetMemHandle(&handle, base), "share GPU memory");
-        !status.ok()) {
-      return absl::Status(
-          status.code(),
-          absl::StrCat(status.message(),
-                       ". If it is another process's, send a Clone()"));
-    }
+    TINE_ASSIGN_OR_RETURN(const CUipcMemHandle handle,
+                          ExportLegacyMemory(ToDevicePointer(data())));
+    RememberLegacyHandle(handle, weak_from_this());
     handle_ = handle;
-    PerProcess<KnownHandles>().Add(handle, weak_from_this());
     return RegionKey{.handle = handle};
   }
 
@@ -188,7 +139,6 @@ std::shared_ptr<const void> Owning(const Gpu& gpu, CUdeviceptr base,
   return {FromDevicePointer(base), [&gpu, release](const void* address) {
             if (InBadFork()) return;
             const GpuScope scope(gpu);
-            driver().CtxSynchronize();
             release(ToDevicePointer(address));
           }};
 }
@@ -227,7 +177,8 @@ absl::StatusOr<RegionPtr> OpenVirtualRegion(const Gpu& gpu, DescriptorPtr file,
 }
 
 absl::StatusOr<RegionPtr> OpenLegacyRegion(const Gpu& gpu,
-                                           const CUipcMemHandle& handle) {
+                                           const CUipcMemHandle& handle,
+                                           std::optional<size_t> size) {
   KnownHandles& known = PerProcess<KnownHandles>();
   if (RegionPtr region = known.Find(handle)) return region;
   const GpuScope scope(gpu);
@@ -238,40 +189,41 @@ absl::StatusOr<RegionPtr> OpenLegacyRegion(const Gpu& gpu,
       "open a CUDA IPC handle, whose exporter must still have the memory"));
   std::shared_ptr<const void> owner =
       Owning(gpu, base, driver().IpcCloseMemHandle);
-  size_t size = 0;
-  TINE_RETURN_IF_ERROR(
-      CudaStatus(driver().PointerGetAttribute(
-                     &size, CU_POINTER_ATTRIBUTE_RANGE_SIZE, base),
-                 "measure another process's GPU memory"));
-  RegionPtr region =
-      std::make_shared<LegacyRegion>(gpu, base, size, std::move(owner), handle);
+  if (!size) {
+    TINE_RETURN_IF_ERROR(
+        CudaStatus(driver().MemGetAddressRange(nullptr, &size.emplace(), base),
+                   "measure another process's GPU memory"));
+  }
+  RegionPtr region = std::make_shared<LegacyRegion>(gpu, base, *size,
+                                                    std::move(owner), handle);
   known.Add(handle, region);
   return region;
 }
 
-absl::StatusOr<RegionPtr> FindForeignRegion(const Gpu& gpu,
-                                            const std::byte* address,
-                                            std::shared_ptr<const void> owner) {
-  const GpuScope scope(gpu);
-  const CUdeviceptr pointer = ToDevicePointer(address);
-  unsigned type = 0;
-  int index = 0;
-  CUdeviceptr base = 0;
-  size_t size = 0;
-  if (!Ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer, type) ||
-      type == CU_MEMORYTYPE_HOST ||
-      !Ask(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer, index) ||
-      !Ask(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, pointer, base) ||
-      !Ask(CU_POINTER_ATTRIBUTE_RANGE_SIZE, pointer, size)) {
-    return absl::InvalidArgumentError(
-        "The pointer is not to GPU memory. Wrap host memory with "
-        "Device::Cpu()");
-  }
-  if (index != gpu.index) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "The memory is on cuda:", index, ", not cuda:", gpu.index));
-  }
-  return std::make_shared<LegacyRegion>(gpu, base, size, std::move(owner));
+void RememberLegacyHandle(const CUipcMemHandle& handle,
+                          std::weak_ptr<Region> region) {
+  PerProcess<KnownHandles>().Add(handle, std::move(region));
+}
+
+absl::StatusOr<DescriptorPtr> ExportVirtualMemory(
+    CUmemGenericAllocationHandle memory) {
+  // The export runs outside ForkGuard, since the driver may block or fork. At
+  // worst, a child forked at this instant holds the memory until it ends.
+  int fd = -1;
+  TINE_RETURN_IF_ERROR(
+      CudaStatus(driver().MemExportToShareableHandle(
+                     &fd, memory, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+                 "get a descriptor for GPU memory (see `ulimit -n`)"));
+  const ForkGuard guard;
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  return Descriptor::Adopt(guard, OnFork::kClose, fd);
+}
+
+absl::StatusOr<CUipcMemHandle> ExportLegacyMemory(CUdeviceptr base) {
+  CUipcMemHandle handle{};
+  TINE_RETURN_IF_ERROR(
+      CudaStatus(driver().IpcGetMemHandle(&handle, base), "share GPU memory"));
+  return handle;
 }
 
 }  // namespace tine::internal

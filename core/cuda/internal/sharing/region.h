@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "tine/core/cuda/internal/driver/gpu.h"
@@ -23,7 +24,8 @@ struct RegionKey {
   CUipcMemHandle handle = {};
 };
 
-// Thread-safe. In a process that was forked after CUDA had started, the
+// Thread-safe. This process's work on the memory must be done before the region
+// is destroyed. In a process that was forked after CUDA had started, the
 // destructor makes no driver call.
 class Region : public std::enable_shared_from_this<Region> {
  public:
@@ -38,6 +40,9 @@ class Region : public std::enable_shared_from_this<Region> {
   // Whether the region uses legacy IPC, and so ends with the process that
   // allocated it.
   virtual bool is_legacy() const = 0;
+  // Whether another library allocated it. Such a region does not keep its
+  // memory valid, and never frees it.
+  virtual bool is_foreign() const { return false; }
   // Exports the region, the first time that it is called.
   virtual absl::StatusOr<RegionKey> Key() = 0;
 
@@ -58,17 +63,22 @@ using RegionPtr = std::shared_ptr<Region>;
 absl::StatusOr<RegionPtr> CreateVirtualRegion(const Gpu& gpu, size_t size);
 absl::StatusOr<RegionPtr> CreateLegacyRegion(const Gpu& gpu, size_t size);
 
-// These map another process's memory, from the parts of its RegionKey.
+// These map another process's memory, from the parts of its RegionKey. With no
+// `size`, the driver is asked.
 absl::StatusOr<RegionPtr> OpenVirtualRegion(const Gpu& gpu, DescriptorPtr file,
                                             size_t size);
 absl::StatusOr<RegionPtr> OpenLegacyRegion(const Gpu& gpu,
-                                           const CUipcMemHandle& handle);
+                                           const CUipcMemHandle& handle,
+                                           std::optional<size_t> size);
 
-// The region for the user's own allocation that contains `address`. It holds
-// `owner`, which must keep that allocation valid.
-absl::StatusOr<RegionPtr> FindForeignRegion(const Gpu& gpu,
-                                            const std::byte* address,
-                                            std::shared_ptr<const void> owner);
+// Makes OpenLegacyRegion give `region` for its own handle, which the driver
+// would not open in this process.
+void RememberLegacyHandle(const CUipcMemHandle& handle,
+                          std::weak_ptr<Region> region);
+// These make the parts of a RegionKey, and need the GPU's context.
+absl::StatusOr<DescriptorPtr> ExportVirtualMemory(
+    CUmemGenericAllocationHandle memory);
+absl::StatusOr<CUipcMemHandle> ExportLegacyMemory(CUdeviceptr base);
 
 }  // namespace tine::internal
 

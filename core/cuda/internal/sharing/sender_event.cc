@@ -4,13 +4,12 @@
 #include <atomic>
 #include <chrono>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/cuda/internal/sharing/ledger.h"
 #include "tine/core/cuda/internal/sharing/poller.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
@@ -18,210 +17,174 @@
 namespace tine::internal {
 namespace {
 
-// Set in an event's entry of Peer::SharedState::fired when its next recording
-// will never fire, since a kernel has failed. Without it, receivers would wait
-// for ever.
-constexpr uint64_t kFailed = uint64_t{1} << 63;
+using Clock = std::chrono::steady_clock;
 
-// This process's events. None is ever destroyed, since a peer may have it open.
+// A receiver looks this often at whether its sender is stopped, and gives up
+// when it has been so that many times in a row.
+constexpr auto kStopCheckPeriod = std::chrono::milliseconds(100);
+constexpr int kMostStopChecks = 50;
+
+// This process's events. Each is an entry in its Peer's page, which the GPU
+// writes, and a CUDA event behind that write, which tells if a kernel has
+// failed and so the write will never come.
 class EventPool {
  public:
+  // Needs the GPU's context. The result is empty if no event is available.
   absl::StatusOr<SenderEvent> Record(const Gpu& gpu, const PeerPtr& self) {
+    const CUdeviceptr entries = EntriesOn(gpu, *self);
+    if (entries == 0) return SenderEvent{};
     const std::lock_guard lock(mutex_);
     self_ = self;
     size_t index = 0;
     while (index < slots_.size() &&
-           (slots_[index].gpu != &gpu || !HasFired(index))) {
+           (slots_[index].gpu != &gpu || IsPending(index))) {
       ++index;
     }
     if (index == slots_.size() && !Grow(gpu)) return SenderEvent{};
     Slot& slot = slots_[index];
+    if (driver().StreamWriteValue64(
+            gpu.stream(), entries + index * sizeof(uint64_t),
+            slot.recordings + 1,
+            CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS) {
+      return SenderEvent{};
+    }
+    ++slot.recordings;
     TINE_RETURN_IF_ERROR(CudaStatus(
         driver().EventRecord(slot.event, gpu.stream()), "send a GPU tensor"));
-    return SenderEvent{slot.handle, index, ++slot.recordings};
+    return SenderEvent{index, slot.recordings};
   }
 
-  bool Publish() {
+  // Tells receivers if a kernel has failed. Returns whether one still may.
+  bool Watch() {
     const std::lock_guard lock(mutex_);
     bool pending = false;
     for (size_t index = 0; index < slots_.size(); ++index) {
-      if (!HasFired(index) && self_->state().fired[index] < kFailed) {
+      if (!IsPending(index)) continue;
+      const GpuScope scope(*slots_[index].gpu);
+      if (IsStickyError(driver().EventQuery(slots_[index].event))) {
+        self_->state().failed[index] = 1;
+      } else {
         pending = true;
       }
     }
     return pending;
   }
 
-  CUevent EventAt(size_t index) {
-    const std::lock_guard lock(mutex_);
-    return index < slots_.size() ? slots_[index].event : nullptr;
-  }
-
  private:
   struct Slot {
     const Gpu* gpu = nullptr;
     CUevent event = nullptr;
-    CUipcEventHandle handle = {};
     uint64_t recordings = 0;
   };
 
-  bool HasFired(size_t index) {
-    const Slot& slot = slots_[index];
-    std::atomic<uint64_t>& fired = self_->state().fired[index];
-    if (fired.load() == slot.recordings) return true;
-    const GpuScope scope(*slot.gpu);
-    const CUresult result = driver().EventQuery(slot.event);
-    if (result == CUDA_SUCCESS) {
-      fired.store(slot.recordings);
-    } else if (result != CUDA_ERROR_NOT_READY) {
-      fired |= kFailed;
+  // The GPU's address for Peer::SharedState::fired, or 0 if it has none.
+  CUdeviceptr EntriesOn(const Gpu& gpu, const Peer& self) {
+    const std::lock_guard lock(registering_);
+    const auto [known, is_new] = entries_.try_emplace(&gpu, 0);
+    if (!is_new) return known->second;
+    auto& fired = self.state().fired;
+    registered_ = registered_ ||
+                  driver().MemHostRegister(&fired, sizeof fired,
+                                           CU_MEMHOSTREGISTER_PORTABLE |
+                                               CU_MEMHOSTREGISTER_DEVICEMAP) ==
+                      CUDA_SUCCESS;
+    if (!registered_ || driver().MemHostGetDevicePointer(&known->second, &fired,
+                                                         0) != CUDA_SUCCESS) {
+      known->second = 0;
     }
-    return result == CUDA_SUCCESS;
+    return known->second;
+  }
+
+  bool IsPending(size_t index) const {
+    return self_->state().fired[index] != slots_[index].recordings;
   }
 
   bool Grow(const Gpu& gpu) {
-    Slot slot{.gpu = &gpu};
-    if (slots_.size() == kMostSharedEvents ||
-        driver().EventCreate(&slot.event,
-                             CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING) !=
-            CUDA_SUCCESS) {
-      return false;
+    if (slots_.size() == kMostSenderEvents) return false;
+    if (driver().EventCreate(&slots_.emplace_back(&gpu).event,
+                             CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+      return true;
     }
-    if (driver().IpcGetEventHandle(&slot.handle, slot.event) != CUDA_SUCCESS) {
-      driver().EventDestroy(slot.event);
-      return false;
-    }
-    slots_.push_back(slot);
-    return true;
+    slots_.pop_back();
+    return false;
   }
+
+  // Apart from `mutex_`, since registering may wait for the GPU.
+  std::mutex registering_;
+  bool registered_ = false;
+  std::map<const Gpu*, CUdeviceptr> entries_;
 
   std::mutex mutex_;
   PeerPtr self_;
   std::vector<Slot> slots_;
 };
 
-using SharedEvent = std::shared_ptr<CUevent_st>;
-
-// Other processes' events, kept open while those processes live.
-class OpenEvents {
- public:
-  absl::StatusOr<SharedEvent> Open(const Gpu& gpu, const PeerPtr& sender,
-                                   const SenderEvent& recorded) {
-    const std::lock_guard lock(mutex_);
-    SharedEvent& known = by_sender_[sender][recorded.slot];
-    KeepPolling([] { return PerProcess<OpenEvents>().DropStale(); });
-    if (known) return known;
-    CUevent event = nullptr;
-    TINE_RETURN_IF_ERROR(
-        CudaStatus(driver().IpcOpenEventHandle(&event, recorded.event),
-                   "open the sender's event"));
-    known = SharedEvent(event, [&gpu](CUevent opened) {
-      const GpuScope scope(gpu);
-      driver().EventDestroy(opened);
-    });
-    return known;
+// Pausing for an eighth of the time so far lengthens a wait by at most about
+// that much.
+void Pause(Clock::duration waited) {
+  if (waited < std::chrono::microseconds(400)) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(
+        std::min<Clock::duration>(waited / 8, std::chrono::milliseconds(1)));
   }
-
- private:
-  bool DropStale() {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(by_sender_,
-                  [](const auto& entry) { return !entry.first->IsAlive(); });
-    return !by_sender_.empty();
-  }
-
-  std::mutex mutex_;
-  std::map<PeerPtr, std::map<uint64_t, SharedEvent>> by_sender_;
-};
-
-absl::StatusOr<bool> QueryEvent(const Gpu& gpu, const PeerPtr& sender,
-                                const SenderEvent& recorded) {
-  SharedEvent opened;
-  // A process cannot open its own event.
-  if (!sender->is_self()) {
-    TINE_ASSIGN_OR_RETURN(opened,
-                          PerProcess<OpenEvents>().Open(gpu, sender, recorded));
-  }
-  const CUresult result = driver().EventQuery(
-      opened ? opened.get() : PerProcess<EventPool>().EventAt(recorded.slot));
-  if (result == CUDA_ERROR_NOT_READY) return false;
-  TINE_RETURN_IF_ERROR(CudaStatus(result, "wait for the sender's GPU work"));
-  return true;
 }
-
-// Updates Peer::SharedState::fired. Returns whether any event is still pending.
-bool PublishFiredEvents() { return PerProcess<EventPool>().Publish(); }
 
 }  // namespace
 
 absl::StatusOr<SenderEvent> RecordSenderEvent(const Gpu& gpu,
                                               const PeerPtr& self) {
+  constexpr char kAction[] = "send a GPU tensor";
   const GpuScope scope(gpu);
+  if (const CUresult idle = driver().StreamQuery(gpu.stream());
+      idle != CUDA_ERROR_NOT_READY) {
+    TINE_RETURN_IF_ERROR(CudaStatus(idle, kAction));
+    return SenderEvent{};
+  }
   TINE_ASSIGN_OR_RETURN(const SenderEvent recorded,
                         PerProcess<EventPool>().Record(gpu, self));
   if (recorded.recording == 0) {
-    TINE_RETURN_IF_ERROR(CudaStatus(driver().StreamSynchronize(gpu.stream()),
-                                    "send a GPU tensor"));
+    TINE_RETURN_IF_ERROR(
+        CudaStatus(driver().StreamSynchronize(gpu.stream()), kAction));
+  } else {
+    KeepPolling([] { return PerProcess<EventPool>().Watch(); });
   }
-  KeepPolling(&PublishFiredEvents);
   return recorded;
 }
 
-absl::Status WaitForSenderEvent(const Gpu& gpu, const PeerPtr& sender,
+absl::Status WaitForSenderEvent(const Peer& sender,
                                 const SenderEvent& recorded) {
-  if (recorded.slot >= kMostSharedEvents) {
-    return absl::DataLossError("A message holds a malformed GPU handle");
-  }
-  // The sender updates this entry before it records the event again, or exits.
-  const std::atomic<uint64_t>& published = sender->state().fired[recorded.slot];
-  const auto known_fired = [&] {
-    return (published & ~kFailed) >= recorded.recording;
+  if (recorded.slot >= kMostSenderEvents) return MalformedGpuHandle();
+  const Peer::SharedState& state = sender.state();
+  const auto fired = [&] {
+    return state.fired[recorded.slot] >= recorded.recording;
   };
-  const GpuScope scope(gpu);
-  const auto start = std::chrono::steady_clock::now();
-  while (!known_fired() && published < kFailed && sender->IsAlive()) {
-    const absl::StatusOr<bool> fired = QueryEvent(gpu, sender, recorded);
-    // The query's answer cannot be trusted if the sender has died meanwhile.
-    if (!sender->IsAlive()) break;
-    if (!fired.ok() || *fired) return fired.status();
-    // Pausing for an eighth of the time so far lengthens the wait by at most
-    // about that much.
-    const auto pause = (std::chrono::steady_clock::now() - start) / 8;
-    if (pause < std::chrono::microseconds(50)) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(
-          pause, std::chrono::milliseconds(1)));
+  const auto failed = [&] { return state.failed[recorded.slot] != 0; };
+  const Clock::time_point start = Clock::now();
+  Clock::time_point checked = start;
+  int stop_checks = 0;
+  while (!fired() && !failed() && stop_checks < kMostStopChecks &&
+         sender.IsAlive()) {
+    const Clock::time_point now = Clock::now();
+    if (now - checked >= kStopCheckPeriod) {
+      checked = now;
+      stop_checks = sender.IsStopped() ? stop_checks + 1 : 0;
     }
+    Pause(now - start);
   }
-  if (known_fired()) return absl::OkStatus();
-  if (published >= kFailed) {
+  if (fired()) return absl::OkStatus();
+  if (failed()) {
     return absl::AbortedError(absl::StrCat(
-        "A kernel failed in process ", sender->state().pid,
+        "A kernel failed in process ", state.pid,
         " before its work on the GPU tensor that it sent was known to be "
         "done. Find the fault with compute-sanitizer"));
   }
   return absl::AbortedError(absl::StrCat(
-      "Process ", sender->state().pid,
-      " sent a GPU tensor and ended before its work on it was known to be "
-      "done. A sender that may be killed can call cuda::Synchronize after "
-      "sending"));
-}
-
-absl::Status SynchronizeGpu(const Gpu& gpu) {
-  const GpuScope scope(gpu);
-  TINE_RETURN_IF_ERROR(
-      CudaStatus(driver().CtxSynchronize(), "finish the GPU's work"));
-  PublishFiredEvents();
-  return absl::OkStatus();
-}
-
-absl::Status SynchronizeStream(const Gpu& gpu, CUstream stream) {
-  const GpuScope scope(gpu);
-  TINE_RETURN_IF_ERROR(
-      CudaStatus(driver().StreamSynchronize(stream), "finish a stream's work"));
-  PublishFiredEvents();
-  return absl::OkStatus();
+      "Process ", state.pid, " sent a GPU tensor and ",
+      stop_checks == kMostStopChecks ? "has been stopped for five seconds"
+                                     : "ended",
+      " before its work on it was known to be done. A sender that may be "
+      "killed or stopped can call cuda::Synchronize after sending"));
 }
 
 }  // namespace tine::internal

@@ -41,9 +41,10 @@ absl::Status BatchItems::SendResults(ParentLink& parent,
   std::vector<Packet> packets;
   for (size_t item = 0; item < messages.size(); ++item) {
     const absl::StatusOr<Message>& result = messages[item];
-    const absl::Status error =
-        result.ok() ? AddFrame(packets, FrameType::kItemResult, item, *result)
-                    : result.status();
+    const absl::Status error = result.ok()
+                                   ? AddFrame(packets, FrameType::kItemResult,
+                                              item, *result, parent.socket())
+                                   : result.status();
     if (!error.ok()) {
       TINE_RETURN_IF_ERROR(AddFrame(packets, FrameType::kItemError, item,
                                     ErrorToMessage(WithoutFailure(error))));

@@ -27,15 +27,16 @@ constexpr int kMostDeathsBeforeStart = 20;
 
 // Adds the frames of a task, or none of them.
 absl::Status AddTask(std::vector<Packet>& packets, Task& task,
-                     uint64_t sequence) {
+                     uint64_t sequence, const DescriptorPtr& socket) {
   if (!task.is_batch()) {
-    return AddFrame(packets, FrameType::kTask, sequence, task.call);
+    return AddFrame(packets, FrameType::kTask, sequence, task.call, socket);
   }
   // Items may have been cancelled since the batch was made.
   task.DropEndedItems();
   std::vector<Packet> own;
   for (const TaskPtr& item : task.items) {
-    TINE_RETURN_IF_ERROR(AddFrame(own, FrameType::kBatchItem, 0, item->call));
+    TINE_RETURN_IF_ERROR(
+        AddFrame(own, FrameType::kBatchItem, 0, item->call, socket));
   }
   TINE_RETURN_IF_ERROR(AddFrame(own, FrameType::kTask, sequence, task.call));
   std::ranges::move(own, std::back_inserter(packets));
@@ -100,7 +101,8 @@ void Worker::Assign(std::vector<TaskPtr> tasks) {
   std::vector<Packet> packets;
   for (TaskPtr& task : tasks) {
     task->assigned_to = index_;
-    if (const absl::Status added = AddTask(packets, *task, next_sequence_);
+    if (const absl::Status added =
+            AddTask(packets, *task, next_sequence_, process_->socket());
         !added.ok()) {
       owner_.OnResult(task, added);
       continue;

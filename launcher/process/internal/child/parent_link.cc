@@ -57,13 +57,16 @@ Frame ParentLink::Receive() {
     WaitFor(fd(), POLLIN, kNever);
     const absl::StatusOr<Received> received = TryReceive(fd(), frames_);
     if (!received.ok() || *received == Received::kEnd) ExitChild(1);
+    UnpackHandles(absl::MakeSpan(frames_), socket_, SocketKind::kLink);
   }
   return std::move(frames_[next_++]);
 }
 
 absl::Status ParentLink::Send(FrameType type, uint64_t id,
                               const Message& message) {
-  TINE_ASSIGN_OR_RETURN(const Packet packet, Packet::Make(type, id, message));
+  TINE_ASSIGN_OR_RETURN(
+      const Packet packet,
+      Packet::Make(type, id, message, kMaxPacketBytes, socket_));
   return Send(packet);
 }
 

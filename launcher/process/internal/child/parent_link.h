@@ -20,6 +20,7 @@ class ParentLink {
   static ParentLink& Get() { return PerProcess<ParentLink>(); }
 
   void Open(DescriptorPtr socket);
+  const DescriptorPtr& socket() const { return socket_; }
   int fd() const { return socket_ ? socket_->get() : -1; }
 
   // Whether frames of an earlier packet are left, so that Receive will not

@@ -78,6 +78,11 @@ class Child : public std::enable_shared_from_this<Child> {
   // SIGKILL<when>".
   absl::Status DeathStatus(std::string_view who, std::string_view when) const;
 
+  // The socket on which Send sends. Null until the child has a pid, since
+  // before then a packet may be sent again on another.
+  DescriptorPtr socket() const {
+    return pid_ == 0 ? nullptr : connection_.socket();
+  }
   virtual void Send(Packet packet);
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
 

@@ -17,6 +17,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "tine/kernels/sru.h"
 #include "tine/tine.h"
 
@@ -82,7 +84,7 @@ absl::StatusOr<std::vector<float>> KeepAndRun(SruModel& kept,
 
 // With nothing held only for reuse. The workers first drop their models if
 // `forget` is set.
-absl::StatusOr<double> FreeBytes(Workers& workers, bool forget) {
+absl::StatusOr<double> FreeBytesNow(Workers& workers, bool forget) {
   const auto tidy = [](SruModel& kept, bool drop) {
     if (drop) kept = {};
     tine::cuda::ReleaseIdleMemory();
@@ -96,6 +98,21 @@ absl::StatusOr<double> FreeBytes(Workers& workers, bool forget) {
   const auto memory = tine::cuda::GetMemoryInfo(kGpu.index());
   if (!memory.ok()) return memory.status();
   return static_cast<double>(memory->free_bytes);
+}
+
+// The driver may take a moment to count memory that was freed, so this waits
+// for two readings that agree.
+absl::StatusOr<double> FreeBytes(Workers& workers, bool forget) {
+  absl::StatusOr<double> last = FreeBytesNow(workers, forget);
+  for (int i = 0; i < 100 && last.ok(); ++i) {
+    absl::SleepFor(absl::Milliseconds(100));
+    absl::StatusOr<double> now = FreeBytesNow(workers, forget);
+    if (now == last) return now;
+    last = now;
+  }
+  if (!last.ok()) return last;
+  return absl::UnavailableError(
+      "The GPU's free memory keeps changing. Use a GPU that nothing else does");
 }
 
 // Gives the bytes that come back when all have dropped the model, which leaves

@@ -1,5 +1,6 @@
 #include "tine/launcher/pool/batched.h"
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/launcher/pool/internal/parent/map/map_state.h"
 #include "tine/launcher/pool/internal/submitter.h"
 
@@ -20,9 +21,12 @@ absl::StatusOr<FutureHandle> BatchedHandle::TrySubmit(
 MapCursor BatchedHandle::StartMap(MapOptions options, bool ordered,
                                   MapSourceMaker make_source) const {
   if (!pool_) return MapCursor(InertHandleError());
-  return MapCursor(std::make_shared<MapState>(pool_.shared(), batcher_.shared(),
-                                              std::move(options), ordered,
-                                              make_source()));
+  return MapCursor(
+      CatchOutOfMemory([&]() -> absl::StatusOr<std::shared_ptr<MapState>> {
+        return std::make_shared<MapState>(pool_.shared(), batcher_.shared(),
+                                          std::move(options), ordered,
+                                          make_source());
+      }));
 }
 
 }  // namespace tine::internal

@@ -1,6 +1,9 @@
 #include "tine/launcher/pool/future.h"
 
+#include <new>
+
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/pool/internal/parent/callback_thread.h"
@@ -63,7 +66,7 @@ bool FutureHandle::Cancel() {
 }
 
 absl::Status FutureHandle::Finish(absl::Duration timeout,
-                                  const internal::ValueReader* read) const {
+                                  const internal::ValueReader* read) const try {
   if (!task_) return internal::InertHandleError();
   TaskWait wait;
   if (!wait.Wait(*task_, timeout)) {
@@ -76,30 +79,33 @@ absl::Status FutureHandle::Finish(absl::Duration timeout,
   const internal::HeldResult::Shared result = task_->result.Take();
   wait.Unlock();
   return internal::HeldResult::Decode(result, read);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::Status FutureHandle::CallWhenDone(
-    absl::FunctionRef<internal::TaskCallback()> make) {
-  internal::TaskCallback callback = make();
+    absl::FunctionRef<internal::TaskCallback()> make) try {
   if (!task_) return internal::InertHandleError();
+  internal::CallbackJobs job;
+  job.push_back({make()});
   // Before the lock, for the same reason as in TaskWait.
   std::shared_ptr<internal::PoolCore> pool;
   const Reactor::Lock lock = Reactor::Acquire();
   TINE_RETURN_IF_ERROR(internal::StartCallbackThread());
   pool = task_->pool.lock();
-  if (!task_->done()) {
-    task_->callbacks.push_back(std::move(callback));
-  } else if (pool) {
-    pool->ScheduleCallback(task_.shared(), std::move(callback));
-  } else {
-    internal::ScheduleCallback(task_.shared(), std::move(callback), [] {});
+  task_->callbacks.splice(task_->callbacks.end(), job);
+  if (task_->done()) {
+    pool ? pool->ScheduleCallbacks(task_.shared())
+         : internal::ScheduleCallbacks(task_.shared());
   }
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::StatusOr<size_t> internal::WaitForAnyFuture(
     size_t count, absl::FunctionRef<const FutureHandle*(size_t)> future_at,
-    absl::Duration timeout) {
+    absl::Duration timeout) try {
   if (count == 0) {
     return absl::InvalidArgumentError("WaitAny needs at least one future");
   }
@@ -121,6 +127,8 @@ absl::StatusOr<size_t> internal::WaitForAnyFuture(
   return FailureStatus({.kind = Failure::Kind::kTimedOut},
                        absl::StrCat("None of the tasks has ended after ",
                                     absl::FormatDuration(timeout)));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine

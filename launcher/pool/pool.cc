@@ -1,9 +1,12 @@
 #include "tine/launcher/pool/pool.h"
 
 #include <algorithm>
+#include <new>
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/cpus.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/pool/internal/parent/map/map_state.h"
@@ -19,12 +22,14 @@ using internal::DeadlineAfter;
 using internal::InertHandleError;
 using internal::PoolCore;
 using internal::Reactor;
-using internal::TaskPtr;
+using internal::WorkerPlan;
 
-absl::Status CheckSize(int workers) {
+absl::Status CheckSize(int workers) try {
   if (workers >= 1 && workers <= kMaxWorkers) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "A pool has from 1 to ", kMaxWorkers, " workers, not ", workers));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::Status CheckOptions(const Context& context, const PoolOptions& options) {
@@ -34,9 +39,11 @@ absl::Status CheckOptions(const Context& context, const PoolOptions& options) {
     return absl::InvalidArgumentError(
         "`max_tasks_per_worker`, `retries` and `gpus` cannot be negative");
   }
-  if (options.task_timeout <= absl::ZeroDuration()) {
+  if (std::min(options.task_timeout, options.setup_timeout) <=
+      absl::ZeroDuration()) {
     return absl::InvalidArgumentError(
-        "`task_timeout` must be positive; leave it out for no timeout");
+        "`setup_timeout` and `task_timeout` must be positive; leave them out "
+        "for no timeout");
   }
   if (context.process.standard_output.kind == Stdio::Kind::kCapture ||
       context.process.standard_error.kind == Stdio::Kind::kCapture) {
@@ -46,10 +53,11 @@ absl::Status CheckOptions(const Context& context, const PoolOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PoolCore::WorkerPlan> MakeWorkerPlan(
-    Context context, const PoolOptions& options, const internal::Call* setup) {
+absl::StatusOr<WorkerPlan> MakeWorkerPlan(Context context,
+                                          const PoolOptions& options,
+                                          const internal::Call* setup) {
   context.process.uses_cuda |= !options.gpus.empty();
-  PoolCore::WorkerPlan worker_plan{.server = context.fork_server};
+  WorkerPlan worker_plan{.server = context.fork_server};
   TINE_ASSIGN_OR_RETURN(
       worker_plan.launch,
       internal::MakePlan(
@@ -91,11 +99,13 @@ Reactor::Lock LockAndHandleEvents() {
   return lock;
 }
 
-absl::Status StillWaiting(std::string_view what, absl::Duration timeout) {
+absl::Status StillWaiting(std::string_view what, absl::Duration timeout) try {
   return internal::FailureStatus(
       {.kind = Failure::Kind::kTimedOut},
       absl::StrCat("The pool is still ", what, " after ",
                    absl::FormatDuration(timeout)));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::Status WaitUntilEnded(Reactor::Lock lock, PoolCore& core,
@@ -105,7 +115,7 @@ absl::Status WaitUntilEnded(Reactor::Lock lock, PoolCore& core,
     return StillWaiting("closing", timeout);
   }
   absl::Status failure = core.start_failure();
-  const PoolCore::WorkerPlan spent = core.TakeWorkerPlan();
+  const WorkerPlan spent = core.TakeWorkerPlan();
   lock.unlock();
   return failure;
 }
@@ -114,14 +124,14 @@ absl::Status WaitUntilEnded(Reactor::Lock lock, PoolCore& core,
 
 absl::StatusOr<PoolHandle> internal::StartPool(const Context& context,
                                                PoolOptions options,
-                                               const Call* setup) {
+                                               const Call* setup) try {
   if (options.workers == 0) {
     options.workers = options.gpus.empty()
                           ? AvailableCpuCount()
                           : static_cast<int>(options.gpus.size());
   }
   TINE_RETURN_IF_ERROR(CheckOptions(context, options));
-  TINE_ASSIGN_OR_RETURN(PoolCore::WorkerPlan worker_plan,
+  TINE_ASSIGN_OR_RETURN(WorkerPlan worker_plan,
                         MakeWorkerPlan(context, options, setup));
   // The caller may never wait on the reactor, and a worker may die at any time.
   Reactor::Lock lock = Reactor::Acquire();
@@ -133,6 +143,8 @@ absl::StatusOr<PoolHandle> internal::StartPool(const Context& context,
       std::make_shared<PoolCore>(std::move(options), std::move(worker_plan)));
   TINE_RETURN_IF_ERROR(pool.Resize(pool.core_->options().workers));
   return pool;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<Pool<>> LaunchPool(const Context& context, PoolOptions options) {
@@ -149,6 +161,7 @@ PoolHandle& PoolHandle::operator=(PoolHandle&& other) noexcept {
 }
 
 PoolHandle::~PoolHandle() {
+  const internal::DeferCancellation defer;
   if (core_) Stop().IgnoreError();
 }
 
@@ -198,10 +211,14 @@ std::vector<TaskId> PoolHandle::TakeFinished() {
   std::vector<TaskId> ids;
   if (!core_) return ids;
   const Reactor::Lock lock = LockAndHandleEvents();
-  while (!core_->finished()->tasks.empty()) {
-    const TaskPtr task = core_->finished()->tasks.front();
-    task->StopReporting();
-    ids.push_back(task->id);
+  // With no memory for the ids, the tasks stay for the next call.
+  const auto& tasks = core_->finished()->tasks;
+  if (!internal::CatchOutOfMemory([&] { ids.reserve(tasks.size()); }).ok()) {
+    return ids;
+  }
+  while (!tasks.empty()) {
+    ids.push_back(tasks.front()->id);
+    tasks.front()->StopReporting();
   }
   return ids;
 }
@@ -243,8 +260,12 @@ absl::StatusOr<FutureHandle> PoolHandle::TrySubmitCall(
 internal::MapCursor PoolHandle::StartMap(MapOptions options, bool ordered,
                                          internal::MapSourceMaker make_source) {
   if (!core_) return internal::MapCursor(InertHandleError());
-  return internal::MapCursor(std::make_shared<internal::MapState>(
-      core_.shared(), nullptr, std::move(options), ordered, make_source()));
+  return internal::MapCursor(internal::CatchOutOfMemory(
+      [&]() -> absl::StatusOr<std::shared_ptr<internal::MapState>> {
+        return std::make_shared<internal::MapState>(core_.shared(), nullptr,
+                                                    std::move(options), ordered,
+                                                    make_source());
+      }));
 }
 
 internal::BatchedHandle PoolHandle::MakeBatched(internal::Thunk thunk,
@@ -252,9 +273,13 @@ internal::BatchedHandle PoolHandle::MakeBatched(internal::Thunk thunk,
                                                 BatchingOptions options) const {
   if (!core_) return {nullptr, nullptr};
   const auto no_arguments = internal::WriterOf();
-  return {core_.shared(), std::make_shared<internal::Batcher>(
-                              internal::Call{thunk, function, no_arguments},
-                              options, core_->options())};
+  std::shared_ptr<internal::Batcher> batcher;
+  internal::CatchOutOfMemory([&] {
+    batcher = std::make_shared<internal::Batcher>(
+        internal::Call{thunk, function, no_arguments}, options,
+        core_->options());
+  }).IgnoreError();
+  return {core_.shared(), std::move(batcher)};
 }
 
 }  // namespace tine

@@ -1,7 +1,9 @@
 #include "tine/launcher/process/fork_server.h"
 
+#include <new>
 #include <optional>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/start.h"
@@ -9,7 +11,7 @@
 namespace tine {
 
 absl::StatusOr<ForkServer> internal::LaunchServer(
-    const Context& context, const internal::Call* preload) {
+    const Context& context, const internal::Call* preload) try {
   std::optional<internal::Message> message;
   if (preload != nullptr) {
     TINE_ASSIGN_OR_RETURN(
@@ -22,6 +24,8 @@ absl::StatusOr<ForkServer> internal::LaunchServer(
       served.fork_server,
       internal::StartForkServer(std::move(plan), std::move(message)));
   return ForkServer(std::move(served));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 pid_t ForkServer::pid() const {

@@ -1,7 +1,10 @@
 // The functions of process.h that start children.
 
 #include <algorithm>
+#include <new>
 
+#include "absl/cleanup/cleanup.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/process/internal/parent/direct_child.h"
 #include "tine/launcher/process/internal/parent/start.h"
@@ -12,7 +15,8 @@ namespace tine {
 namespace internal {
 
 absl::StatusOr<ProcessHandle> LaunchCall(const Context& context,
-                                         const Call& call, bool is_closure) {
+                                         const Call& call,
+                                         bool is_closure) try {
   const bool forks = context.start_method == StartMethod::kFork;
   if (is_closure && !forks) {
     return absl::FailedPreconditionError(
@@ -27,17 +31,25 @@ absl::StatusOr<ProcessHandle> LaunchCall(const Context& context,
   Reactor::Lock lock = Reactor::Acquire();
   TINE_ASSIGN_OR_RETURN(std::shared_ptr<Child> child,
                         StartChild(lock, plan, message));
+  // If the thread is cancelled as it waits, no handle will stop the child.
+  absl::Cleanup abandon = [&] {
+    child->RequestStop(absl::ZeroDuration());
+    Reactor::Get().StartBackgroundThread().IgnoreError();
+  };
   Reactor::Get().RunUntil(
       lock, [&] { return child->pid() != 0 || child->exited(); }, kNever);
+  std::move(abandon).Cancel();
   if (child->pid() == 0) return child->DeathStatus("Process", " as it started");
   lock.unlock();
   return ProcessAccess::Make(std::move(child));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace internal
 
 absl::StatusOr<Process<void>> LaunchCommand(
-    const Context& context, std::vector<std::string> arguments) {
+    const Context& context, std::vector<std::string> arguments) try {
   const auto has_zero_byte = [](const std::string& argument) {
     return argument.find('\0') != std::string::npos;
   };
@@ -56,6 +68,8 @@ absl::StatusOr<Process<void>> LaunchCommand(
   lock.unlock();
   return internal::Typed<void>(
       internal::ProcessAccess::Make(std::move(child), std::move(name)));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 }  // namespace tine

@@ -3,8 +3,11 @@
 #include "tine/launcher/process/process.h"
 
 #include <algorithm>
+#include <new>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/process_access.h"
@@ -42,6 +45,7 @@ ProcessHandle& ProcessHandle::operator=(ProcessHandle&& other) noexcept {
 
 ProcessHandle::~ProcessHandle() {
   if (!child_) return;
+  const internal::DeferCancellation defer;
   Stop().IgnoreError();
   // A child that lingers may be waiting for the leases in its own result.
   Reactor::Lock lock = Reactor::Acquire();
@@ -98,7 +102,7 @@ CapturedText ProcessHandle::captured_error() const {
 }
 
 absl::Status ProcessHandle::Finish(absl::Duration timeout,
-                                   const internal::ValueReader* read) {
+                                   const internal::ValueReader* read) try {
   if (!child_) return InertHandleError();
   Reactor::Lock lock = Reactor::Acquire();
   if (!WaitForExit(lock, *child_, timeout)) {
@@ -117,6 +121,8 @@ absl::Status ProcessHandle::Finish(absl::Duration timeout,
   const internal::HeldResult::Shared result = child_->result().Take();
   lock.unlock();
   return internal::HeldResult::Decode(result, read);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemoryError();
 }
 
 absl::StatusOr<size_t> WaitAny(absl::Span<const ProcessHandle* const> processes,
@@ -127,7 +133,7 @@ absl::StatusOr<size_t> WaitAny(absl::Span<const ProcessHandle* const> processes,
 
 absl::StatusOr<size_t> internal::WaitForAnyProcess(
     size_t count, absl::FunctionRef<const ProcessHandle*(size_t)> process_at,
-    absl::Duration timeout) {
+    absl::Duration timeout) try {
   if (count == 0) {
     return absl::InvalidArgumentError("WaitAny needs at least one process");
   }
@@ -149,6 +155,8 @@ absl::StatusOr<size_t> internal::WaitForAnyProcess(
     return index;
   }
   return StillRunning(0, "All of the processes are", timeout);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine

@@ -37,6 +37,7 @@ void* RunBody(void* argument) {
 
 absl::Status StartServiceThread(const char* name,
                                 absl::AnyInvocable<void()> body) {
+  ServiceThreads& threads = PerProcess<ServiceThreads>();
   auto* owned = new absl::AnyInvocable<void()>(std::move(body));
   // The new thread inherits this signal mask. Faults are left unblocked, so
   // that crash handlers still run.
@@ -57,7 +58,7 @@ absl::Status StartServiceThread(const char* name,
   }
   pthread_setname_np(thread, name);
   pthread_detach(thread);
-  ++PerProcess<ServiceThreads>().count;
+  ++threads.count;
   return absl::OkStatus();
 }
 

@@ -1,5 +1,6 @@
 #include "tine/launcher/internal/handle/failure_status.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <utility>
@@ -34,8 +35,11 @@ std::string SignalName(int signal) {
 std::optional<Failure> FailureOf(const absl::Status& status) {
   const std::optional<absl::Cord> payload = status.GetPayload(kFailureUrl);
   if (!payload) return std::nullopt;
-  const std::string text(*payload);
-  const char* next = text.c_str();
+  // On the stack, since a pool asks this even when memory has run out.
+  char text[64] = {};
+  std::copy_n(payload->char_begin(), std::min(payload->size(), sizeof text - 1),
+              text);
+  const char* next = text;
   const auto number = [&] {
     char* end = nullptr;
     const auto value = static_cast<int>(std::strtol(next, &end, 10));

@@ -1,6 +1,9 @@
 #include "tine/launcher/internal/handle/owned.h"
 
+#include <new>
 #include <vector>
+
+#include "tine/core/os/internal/out_of_memory.h"
 
 namespace tine::internal {
 namespace {
@@ -16,10 +19,12 @@ void Abandon(std::shared_ptr<void> state) {
   Inherited<Abandoned>(guard).states.push_back(std::move(state));
 }
 
-absl::Status InertHandleError() {
+absl::Status InertHandleError() try {
   return absl::FailedPreconditionError(
       "This handle was moved from, or was inherited by fork. Only the process "
       "that made it can use it");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

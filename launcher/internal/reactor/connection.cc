@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/transport/socket_io.h"
 
@@ -12,6 +13,7 @@ namespace tine::internal {
 absl::StatusOr<DescriptorPtr> Connection::Open() {
   Reactor::AssertHeld();
   Close();
+  spare_frames_.reserve(1);
   TINE_ASSIGN_OR_RETURN(const DescriptorPair ends,
                         Descriptor::MakeSocketPair());
   socket_ = ends[0];
@@ -33,11 +35,13 @@ bool Connection::PeerIsThere() const {
   return is_open() && !WaitFor(socket_->get(), 0, Clock::now());
 }
 
-void Connection::Send(Packet packet) {
+absl::Status Connection::Send(Packet packet) {
   Reactor::AssertHeld();
-  if (!is_open()) return;
-  outbox_.push_back(std::move(packet));
+  if (!is_open()) return absl::OkStatus();
+  TINE_RETURN_IF_ERROR(
+      CatchOutOfMemory([&] { outbox_.push_back(std::move(packet)); }));
   if (outbox_.size() == 1) Flush();
+  return absl::OkStatus();
 }
 
 void Connection::Flush() {
@@ -56,14 +60,15 @@ void Connection::Flush() {
     retry_.Set(DeadlineAfter(kCongestionPause), [this] { Flush(); });
   }
   if (!sent.ok()) {
-    retry_.Set(Clock::now(), [this, error = sent.status()] { End(error); });
+    send_error_ = sent.status();
+    retry_.Set(Clock::now(), [this] { End(send_error_); });
   }
   if (!outbox_.empty()) Reactor::Get().StartBackgroundThread().IgnoreError();
 }
 
 bool Connection::ReadPacket() {
   if (!is_open()) return false;
-  std::vector<Frame> frames;
+  std::vector<Frame> frames = std::move(spare_frames_);
   const absl::StatusOr<Received> received = TryReceive(socket_->get(), frames);
   if (!received.ok() || *received == Received::kEnd) {
     End(received.status());
@@ -71,6 +76,8 @@ bool Connection::ReadPacket() {
   }
   UnpackHandles(absl::MakeSpan(frames), socket_, SocketKind::kLink);
   for (Frame& frame : frames) listener_.on_frame(frame);
+  frames.clear();
+  spare_frames_ = std::move(frames);
   return *received == Received::kYes;
 }
 

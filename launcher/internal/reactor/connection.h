@@ -4,6 +4,7 @@
 #define TINE_LAUNCHER_INTERNAL_REACTOR_CONNECTION_H_
 
 #include <deque>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -37,8 +38,12 @@ class Connection {
   bool PeerIsThere() const;
 
   // Drops the packet if the connection is closed. Never calls the listener
-  // before it returns.
-  void Send(Packet packet);
+  // before it returns. Fails only if there is no memory to queue the packet.
+  absl::Status Send(Packet packet);
+  // Whether packets wait here, and whether that is because this user has too
+  // many descriptors in flight.
+  bool has_backlog() const { return !outbox_.empty(); }
+  bool congested() const { return give_up_ != kNever; }
   // Gives the listener every frame that has arrived.
   void Drain();
   void Close();
@@ -52,6 +57,11 @@ class Connection {
   DescriptorPtr socket_;
   Reactor::Watch watch_;
   std::deque<Packet> outbox_;
+  // Empty, but with room for a frame, so that a lack of memory costs a packet
+  // of one frame only its message, and not the connection.
+  std::vector<Frame> spare_frames_;
+  // Why a packet could not be sent, until `retry_` ends the connection.
+  absl::Status send_error_;
   // While too many descriptors are in flight (Sent::kCongested): the next try,
   // and the time at which to stop trying.
   Reactor::Timer retry_;

@@ -7,16 +7,18 @@ namespace tine::internal {
 namespace {
 
 constexpr absl::Duration kShortestPause = absl::Microseconds(100);
+// Long enough that the usual exit is over first, and its timer never fires.
+constexpr absl::Duration kPauseAfterPidfd = absl::Milliseconds(10);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(50);
 
 }  // namespace
 
-void ExitWatch::Start(const DescriptorPtr& pidfd,
-                      absl::AnyInvocable<void()> check) {
+void ExitWatch::Start(const DescriptorPtr& pidfd, Reactor::Handler check) {
   Reactor::AssertHeld();
-  check_ = std::make_shared<absl::AnyInvocable<void()>>(std::move(check));
-  if (pidfd == nullptr ||
-      !watch_.Start(pidfd, [check = check_] { (*check)(); }).ok()) {
+  Stop();
+  check_ = std::move(check);
+  pause_ = kPauseAfterPidfd;
+  if (pidfd == nullptr || !watch_.Start(pidfd, [this] { Check(); }).ok()) {
     CheckAfter(kShortestPause);
   }
 }
@@ -33,10 +35,17 @@ void ExitWatch::Stop() {
 }
 
 void ExitWatch::CheckAfter(absl::Duration pause) {
-  timer_.Set(DeadlineAfter(pause), [this, pause, check = check_] {
-    CheckAfter(std::min(2 * pause, kLongestPause));
-    (*check)();
-  });
+  pause_ = pause;
+  timer_.Set(DeadlineAfter(pause), [this] { Check(); });
+}
+
+void ExitWatch::Check() {
+  // A pidfd stays readable while a debugger or a stopped forkserver holds the
+  // zombie, so watching it further would spin.
+  watch_.Reset();
+  CheckAfter(std::min(2 * pause_, kLongestPause));
+  const Reactor::Handler check = check_;
+  check();
 }
 
 }  // namespace tine::internal

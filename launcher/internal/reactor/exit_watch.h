@@ -3,9 +3,6 @@
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_EXIT_WATCH_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_EXIT_WATCH_H_
 
-#include <memory>
-
-#include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
 #include "tine/launcher/internal/reactor/reactor.h"
 
@@ -14,10 +11,11 @@ namespace tine::internal {
 // Every method needs the reactor's lock.
 class ExitWatch {
  public:
-  // Calls `check` whenever the process may have exited, until Stop: when
-  // `pidfd` is readable, or, if that is null, at intervals that grow to 50 ms.
-  // `check` may destroy this watch.
-  void Start(const DescriptorPtr& pidfd, absl::AnyInvocable<void()> check);
+  // Calls `check` whenever the process may have exited, until Stop: once
+  // `pidfd` is readable, or at once if that is null, and from then on at
+  // intervals that grow to 50 ms. `check` may destroy this watch. This cannot
+  // fail.
+  void Start(const DescriptorPtr& pidfd, Reactor::Handler check);
   // Shortens the interval again. Call it when the process has closed its
   // socket, since its exit is then near.
   void Hurry();
@@ -25,10 +23,12 @@ class ExitWatch {
 
  private:
   void CheckAfter(absl::Duration pause);
+  void Check();
 
-  std::shared_ptr<absl::AnyInvocable<void()>> check_;
+  Reactor::Handler check_;
   Reactor::Watch watch_;
   Reactor::Timer timer_;
+  absl::Duration pause_;
 };
 
 }  // namespace tine::internal

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -31,8 +32,12 @@ void OutputCapture::Read() {
       watch_.Reset();
       pipe_ = nullptr;
     }
-    const size_t kept = std::min<size_t>(size, limit_ - text_.size());
-    text_.append(chunk, kept);
+    size_t kept = std::min<size_t>(size, limit_ - text_.size());
+    if (!CatchOutOfMemory([&] { text_.append(chunk, kept); }).ok()) {
+      // The rest is dropped too, so that the text has no gap.
+      limit_ = text_.size();
+      kept = 0;
+    }
     dropped_ += size - kept;
     total += size;
   }

@@ -4,10 +4,15 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <iterator>
+#include <new>
 
+#include "absl/cleanup/cleanup.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/os/internal/thread.h"
 
@@ -16,6 +21,9 @@ namespace {
 
 constexpr uint64_t kInterruptId = 0;
 constexpr uint64_t kClockId = 1;
+
+// How long until a timer's handler that ran out of memory is run again.
+constexpr absl::Duration kRetryPause = absl::Milliseconds(10);
 
 #if defined(TINE_CHECK_LOCKS) || !defined(NDEBUG)
 constexpr bool kChecksLock = true;
@@ -49,7 +57,12 @@ absl::Status Control(const DescriptorPtr& epoll, int operation,
   if (epoll_ctl(epoll->get(), operation, watched->get(), &event) == 0) {
     return absl::OkStatus();
   }
-  return ErrnoError(errno, "watch a descriptor");
+  return CatchOutOfMemory(
+      [error = errno] { return ErrnoError(error, "watch a descriptor"); });
+}
+
+timespec ToTimespec(Deadline when) {
+  return absl::ToTimespec(absl::FromChrono(when.time_since_epoch()));
 }
 
 void Drain(const DescriptorPtr& counter) {
@@ -61,6 +74,7 @@ void Drain(const DescriptorPtr& counter) {
 
 void Reactor::Lock::lock() {
   CheckLock(false, "tine: this thread holds the reactor's lock already\n");
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   held_.lock();
   this_thread_holds_lock = true;
 }
@@ -68,25 +82,37 @@ void Reactor::Lock::lock() {
 void Reactor::Lock::unlock() {
   this_thread_holds_lock = false;
   held_.unlock();
+  pthread_setcancelstate(cancel_state_, nullptr);
+}
+
+Reactor::Reactor() {
+  pthread_condattr_t monotonic;
+  pthread_condattr_init(&monotonic);
+  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+  pthread_cond_init(&events_handled_, &monotonic);
+  pthread_condattr_destroy(&monotonic);
 }
 
 void Reactor::AssertHeld() {
   CheckLock(true, "tine: this thread does not hold the reactor's lock\n");
 }
 
-absl::Status Reactor::Watch::Start(DescriptorPtr descriptor,
-                                   absl::AnyInvocable<void()> on_ready) {
+absl::Status Reactor::Watch::Start(DescriptorPtr descriptor, Handler on_ready) {
   AssertHeld();
   Reset();
   Reactor& reactor = Get();
-  TINE_RETURN_IF_ERROR(reactor.Open());
   id_ = reactor.next_id_++;
-  TINE_RETURN_IF_ERROR(
-      Control(reactor.epoll_, EPOLL_CTL_ADD, descriptor, EPOLLIN, id_));
-  descriptor_ = std::move(descriptor);
-  reactor.handlers_[id_] =
-      std::make_shared<absl::AnyInvocable<void()>>(std::move(on_ready));
-  return absl::OkStatus();
+  absl::Status status = CatchOutOfMemory([&] {
+    TINE_RETURN_IF_ERROR(reactor.Open());
+    reactor.handlers_[id_] = std::move(on_ready);
+    return Control(reactor.epoll_, EPOLL_CTL_ADD, descriptor, EPOLLIN, id_);
+  });
+  if (status.ok()) {
+    descriptor_ = std::move(descriptor);
+  } else {
+    reactor.handlers_.erase(id_);
+  }
+  return status;
 }
 
 void Reactor::Watch::SetWantsWrite(bool wants) {
@@ -109,23 +135,28 @@ void Reactor::Watch::Reset() {
   Get().handlers_.erase(id_);
 }
 
-void Reactor::Timer::Set(Deadline when, absl::AnyInvocable<void()> on_time) {
+Reactor::Timer::Timer() {
+  Table table = {{key_, this}};
+  entry_ = table.extract(table.begin());
+}
+
+void Reactor::Timer::Set(Deadline when, Handler on_time) {
   AssertHeld();
   Cancel();
   if (when == kNever) return;
   Reactor& reactor = Get();
-  key_ = {when, reactor.next_id_++};
+  entry_.key() = key_ = {when, reactor.next_id_++};
   on_time_ = std::move(on_time);
-  reactor.timers_[key_] = this;
+  reactor.timers_.insert(std::move(entry_));
   reactor.ArmTimer();
 }
 
 void Reactor::Timer::Cancel() {
+  if (std::exchange(firing_, false)) Get().firing_ = nullptr;
   if (key_.first == kNever) return;
   AssertHeld();
-  Get().timers_.erase(key_);
+  entry_ = Get().timers_.extract(key_);
   key_.first = kNever;
-  on_time_ = nullptr;
 }
 
 absl::Status Reactor::Open() {
@@ -150,10 +181,7 @@ bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
   AssertHeld();
   if (done()) return true;
   while (driven_) {
-    if (deadline == kNever) {
-      events_handled_.wait(lock.native());
-    } else if (events_handled_.wait_until(lock.native(), deadline) ==
-               std::cv_status::timeout) {
+    if (!WaitForDriver(lock, deadline)) {
       HandleEvents(lock, 0);
       return done();
     }
@@ -161,43 +189,62 @@ bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
   }
   driven_ = true;
   SetBackgroundListening(false);
-  bool finished;
+  const absl::Cleanup stop_driving = [this] {
+    driven_ = false;
+    SetBackgroundListening(true);
+    pthread_cond_broadcast(&events_handled_);
+  };
   do {
     HandleEvents(lock,
                  Clock::now() < awake_until ? 0 : MillisecondsUntil(deadline));
-    finished = done();
-  } while (!finished && (deadline == kNever || Clock::now() < deadline));
-  driven_ = false;
-  SetBackgroundListening(true);
-  events_handled_.notify_all();
-  return finished;
+    if (done()) return true;
+  } while (deadline == kNever || Clock::now() < deadline);
+  return false;
+}
+
+bool Reactor::WaitForDriver(Lock& lock, Deadline deadline) {
+  pthread_setcancelstate(lock.cancel_state_, nullptr);
+  const absl::Cleanup defer_again = [] {
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+  };
+  pthread_mutex_t* mutex = mutex_.native_handle();
+  if (deadline == kNever)
+    return pthread_cond_wait(&events_handled_, mutex) == 0;
+  const timespec when = ToTimespec(deadline);
+  return pthread_cond_timedwait(&events_handled_, mutex, &when) == 0;
 }
 
 // Only the thread that drives may pass a timeout, and so sleep. Any thread may
 // call this with 0, to handle what has already happened.
 void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
   epoll_event events[64];
-  if (timeout_ms != 0) {
+  const auto wait = [&] {
+    return epoll_wait(epoll_->get(), events, std::size(events), timeout_ms);
+  };
+  const auto sleep = [&] {
     sleeping_ = true;
     lock.unlock();
-  }
-  const int count =
-      epoll_wait(epoll_->get(), events, std::size(events), timeout_ms);
-  if (timeout_ms != 0) {
-    lock.lock();
-    sleeping_ = false;
-  }
+    const absl::Cleanup wake = [&] {
+      lock.lock();
+      sleeping_ = false;
+    };
+    return wait();
+  };
+  const int count = timeout_ms == 0 ? wait() : sleep();
   for (int i = 0; i < count; ++i) {
     const uint64_t id = events[i].data.u64;
     if (id == kInterruptId) {
       if (!sleeping_) Drain(interrupt_);
     } else if (id == kClockId) {
-      FireTimers();
+      Drain(clock_);
+      armed_for_ = kNever;
+      FireTimers(Clock::now());
     } else if (const auto found = handlers_.find(id);
                found != handlers_.end()) {
-      // The handler may end its own watch.
-      const auto handler = found->second;
-      (*handler)();
+      // A copy, since the handler may end its own watch. If it throws, its
+      // descriptor stays ready.
+      const Handler handler = found->second;
+      CatchOutOfMemory(handler).IgnoreError();
     }
   }
   if (count > 0) Notify();
@@ -205,21 +252,32 @@ void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
 
 void Reactor::Notify() {
   AssertHeld();
-  events_handled_.notify_all();
+  pthread_cond_broadcast(&events_handled_);
   if (sleeping_) eventfd_write(interrupt_->get(), 1);
 }
 
-void Reactor::FireTimers() {
-  Drain(clock_);
-  armed_for_ = kNever;
-  const Deadline now = Clock::now();
-  while (!timers_.empty() && timers_.begin()->first.first <= now) {
-    Timer& timer = *timers_.begin()->second;
-    absl::AnyInvocable<void()> on_time = std::move(timer.on_time_);
-    timer.Cancel();
-    on_time();
+void Reactor::FireTimers(Deadline now) {
+  AssertHeld();
+  const uint64_t first_new = next_id_;
+  while (true) {
+    const auto next = std::ranges::find_if(timers_, [&](const auto& entry) {
+      return entry.first.second < first_new;
+    });
+    if (next == timers_.end() || next->first.first > now) break;
+    Fire(*next->second);
   }
   ArmTimer();
+}
+
+void Reactor::Fire(Timer& timer) {
+  // A copy, since the handler may set or destroy its own timer.
+  const Handler handler = timer.on_time_;
+  timer.Cancel();
+  timer.firing_ = true;
+  firing_ = &timer;
+  const bool ran = CatchOutOfMemory(handler).ok();
+  if (firing_ == nullptr) return;
+  timer.Set(ran ? kNever : DeadlineAfter(kRetryPause), handler);
 }
 
 // A cancelled timer is left armed: one needless wake-up is cheaper than a
@@ -227,15 +285,11 @@ void Reactor::FireTimers() {
 void Reactor::ArmTimer() {
   if (timers_.empty() || timers_.begin()->first.first >= armed_for_) return;
   armed_for_ = timers_.begin()->first.first;
-  const int64_t nanoseconds =
-      std::chrono::nanoseconds(armed_for_.time_since_epoch()).count();
-  const itimerspec when{.it_interval = {},
-                        .it_value = {.tv_sec = nanoseconds / 1'000'000'000,
-                                     .tv_nsec = nanoseconds % 1'000'000'000}};
+  const itimerspec when{.it_interval = {}, .it_value = ToTimespec(armed_for_)};
   timerfd_settime(clock_->get(), TFD_TIMER_ABSTIME, &when, nullptr);
 }
 
-absl::Status Reactor::StartBackgroundThread() {
+absl::Status Reactor::StartBackgroundThread() try {
   AssertHeld();
   if (background_epoll_ != nullptr) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(Open());
@@ -246,6 +300,8 @@ absl::Status Reactor::StartBackgroundThread() {
       StartServiceThread("tine-reactor", [this] { RunBackground(); }));
   background_epoll_ = std::move(epoll);
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 void Reactor::SetBackgroundListening(bool listening) {

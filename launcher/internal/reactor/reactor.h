@@ -9,17 +9,17 @@
 #ifndef TINE_LAUNCHER_INTERNAL_REACTOR_REACTOR_H_
 #define TINE_LAUNCHER_INTERNAL_REACTOR_REACTOR_H_
 
+#include <pthread.h>
 #include <sys/epoll.h>
 
-#include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
+#include <type_traits>
 #include <unordered_map>
 #include <utility>
 
-#include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -29,11 +29,30 @@
 namespace tine::internal {
 
 // Every method but Get and Acquire needs the lock. Handlers run under it, on
-// whichever thread is driving, so they must not block or run a user's code.
+// whichever thread is driving, so they must not block or run a user's code. A
+// handler that throws std::bad_alloc is run again later.
 class Reactor {
  public:
+  // A lambda that captures `this` and at most one more word, so that storing or
+  // copying it allocates nothing and cannot fail.
+  class Handler {
+   public:
+    Handler() = default;
+    template <typename Lambda>
+    Handler(Lambda lambda)
+        : call_(lambda) {  // NOLINT(google-explicit-constructor)
+      static_assert(sizeof lambda <= 2 * sizeof(void*) &&
+                        std::is_trivially_copyable_v<Lambda>,
+                    "Keep the handler's state in the object that owns it");
+    }
+    void operator()() const { call_(); }
+
+   private:
+    std::function<void()> call_;
+  };
+
   // The reactor's lock, held. Unlike a plain std::unique_lock, it records which
-  // thread holds it, for AssertHeld.
+  // thread holds it, for AssertHeld, and puts off that thread's cancellation.
   class Lock {
    public:
     explicit Lock(std::mutex& mutex) : held_(mutex, std::defer_lock) { lock(); }
@@ -48,7 +67,10 @@ class Reactor {
     std::unique_lock<std::mutex>& native() { return held_; }
 
    private:
+    friend class Reactor;
     std::unique_lock<std::mutex> held_;
+    // The thread's own setting, which applies while it does not hold the lock.
+    int cancel_state_ = PTHREAD_CANCEL_ENABLE;
   };
 
   // Calls a handler whenever a descriptor is readable, until Reset. The handler
@@ -60,8 +82,7 @@ class Reactor {
     Watch& operator=(const Watch&) = delete;
     ~Watch() { Reset(); }
 
-    absl::Status Start(DescriptorPtr descriptor,
-                       absl::AnyInvocable<void()> on_ready);
+    absl::Status Start(DescriptorPtr descriptor, Handler on_ready);
     // Sets whether the handler is also called when the descriptor is writable.
     void SetWantsWrite(bool wants);
     void Reset();
@@ -72,24 +93,34 @@ class Reactor {
     bool wants_write_ = false;
   };
 
-  // Calls a handler once, unless it is cancelled or set again first.
+  // Calls a handler once, unless it is cancelled or set again first. Only its
+  // constructor allocates.
   class Timer {
    public:
-    Timer() = default;
+    Timer();
     Timer(const Timer&) = delete;
     Timer& operator=(const Timer&) = delete;
     ~Timer() { Cancel(); }
 
-    void Set(Deadline when, absl::AnyInvocable<void()> on_time);
+    void Set(Deadline when, Handler on_time);
     void Cancel();
     // kNever if the timer is not set.
     Deadline when() const { return key_.first; }
 
    private:
     friend class Reactor;
-    std::pair<Deadline, uint64_t> key_ = {kNever, 0};
-    absl::AnyInvocable<void()> on_time_;
+    // The time, and a number that grows with each Set.
+    using Key = std::pair<Deadline, uint64_t>;
+    using Table = std::map<Key, Timer*>;
+
+    Key key_ = {kNever, 0};
+    Handler on_time_;
+    // The timer's entry in the reactor's table, kept here while it is not set.
+    Table::node_type entry_;
+    bool firing_ = false;
   };
+
+  Reactor();
 
   static Reactor& Get() { return PerProcess<Reactor>(); }
   static Lock Acquire() { return Lock(Get().mutex_); }
@@ -104,7 +135,8 @@ class Reactor {
 
   // Handles events until `done` is true, or returns false at `deadline`. Looks
   // for events at least once, unless `done` is true already. Releases `lock`
-  // while it sleeps. Until `awake_until` it polls and does not sleep.
+  // while it sleeps. Until `awake_until` it polls and does not sleep. A thread
+  // can be cancelled while it sleeps here; it then unwinds with the lock held.
   bool RunUntil(Lock& lock, absl::FunctionRef<bool()> done, Deadline deadline,
                 Deadline awake_until = {});
 
@@ -115,9 +147,15 @@ class Reactor {
   // Starts the thread "tine-reactor", if it is not running.
   absl::Status StartBackgroundThread();
 
+  // Runs the timers that are set for `now` or before, but not those that they
+  // set. Tests pass a later time, so as not to wait for it.
+  void FireTimers(Deadline now);
+
  private:
+  // Sleeps until the driver has handled events, or returns false at `deadline`.
+  bool WaitForDriver(Lock& lock, Deadline deadline);
   void HandleEvents(Lock& lock, int timeout_ms);
-  void FireTimers();
+  void Fire(Timer& timer);
   void ArmTimer();
   void SetBackgroundListening(bool listening);
   [[noreturn]] void RunBackground();
@@ -128,15 +166,17 @@ class Reactor {
   DescriptorPtr interrupt_;
   DescriptorPtr clock_;
   uint64_t next_id_ = 2;  // 0 and 1 are `interrupt_` and `clock_`.
-  std::unordered_map<uint64_t, std::shared_ptr<absl::AnyInvocable<void()>>>
-      handlers_;
-  std::map<std::pair<Deadline, uint64_t>, Timer*> timers_;
+  std::unordered_map<uint64_t, Handler> handlers_;
+  Timer::Table timers_;
+  // The timer whose handler is running, until that sets or destroys it.
+  Timer* firing_ = nullptr;
   Deadline armed_for_ = kNever;
 
   // One caller at a time drives. The others wait on `events_handled_`.
   bool driven_ = false;
   bool sleeping_ = false;
-  std::condition_variable events_handled_;
+  // Not a std::condition_variable, in which a cancelled thread may abort.
+  pthread_cond_t events_handled_ = {};
 
   // The background thread sleeps in an epoll of its own, which holds `epoll_`
   // and ignores it while a caller drives.

@@ -2,8 +2,10 @@
 
 #include <sys/eventfd.h>
 
+#include <new>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/reactor/reactor.h"
 
@@ -17,7 +19,7 @@ void ReadyFlag::Set(bool ready) {
         : eventfd_read(counter_->get(), &ignored);
 }
 
-absl::StatusOr<int> ReadyFlag::PollableFd() {
+absl::StatusOr<int> ReadyFlag::PollableFd() try {
   Reactor::AssertHeld();
   if (counter_ == nullptr) {
     TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
@@ -27,6 +29,8 @@ absl::StatusOr<int> ReadyFlag::PollableFd() {
         }));
   }
   return counter_->get();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

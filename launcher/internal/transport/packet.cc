@@ -1,7 +1,9 @@
 #include "tine/launcher/internal/transport/packet.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -134,7 +136,7 @@ absl::StatusOr<Message> OpenSpilled(const FrameHeader& header,
 
 absl::StatusOr<Packet> Packet::Make(FrameType type, uint64_t id,
                                     const Message& message, size_t inline_limit,
-                                    const DescriptorPtr& socket) {
+                                    const DescriptorPtr& socket) try {
   Packet packet;
   std::string table;
   for (const Attachment& attachment : message.attachments) {
@@ -167,10 +169,12 @@ absl::StatusOr<Packet> Packet::Make(FrameType type, uint64_t id,
   packet.bytes += spill.metadata;
   packet.descriptors.insert(packet.descriptors.begin(), spill.descriptors[0]);
   return packet;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
-                      const Message& message, const DescriptorPtr& socket) {
+                      const Message& message, const DescriptorPtr& socket) try {
   if (packets.empty() || !packets.back().descriptors.empty() ||
       !message.attachments.empty() ||
       packets.back().bytes.size() + sizeof(FrameHeader) + message.body.size() >
@@ -181,15 +185,20 @@ absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
     return absl::OkStatus();
   }
   std::string& bytes = packets.back().bytes;
+  // Before either part is added, so that a failure leaves no half of a frame.
+  bytes.reserve(
+      std::bit_ceil(bytes.size() + sizeof(FrameHeader) + message.body.size()));
   Append(bytes,
          FrameHeader{.type = type, .id = id, .body_size = message.body.size()});
   bytes += message.body;
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status ParsePacket(std::string_view bytes,
                          absl::StatusOr<std::vector<DescriptorPtr>> descriptors,
-                         std::vector<Frame>& frames) {
+                         std::vector<Frame>& frames) try {
   while (bytes.find_first_not_of('\0') != std::string_view::npos) {
     FrameHeader header;
     if (!Take(bytes, header)) return Malformed();
@@ -205,12 +214,15 @@ absl::Status ParsePacket(std::string_view bytes,
       continue;
     }
     const auto own = absl::MakeSpan(*descriptors);
-    frames.push_back({header.type, header.id,
-                      spilled ? OpenSpilled(header, *rest, own)
-                              : OpenMessage(*table, *rest, own)});
+    frames.push_back({header.type, header.id, CatchOutOfMemory([&] {
+                        return spilled ? OpenSpilled(header, *rest, own)
+                                       : OpenMessage(*table, *rest, own);
+                      })});
     descriptors->clear();
   }
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 void UnpackHandles(absl::Span<Frame> frames, const DescriptorPtr& socket,

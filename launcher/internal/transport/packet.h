@@ -1,6 +1,7 @@
 // Messages as packets for a SOCK_SEQPACKET socket. A frame is one message with
 // a type and an id; a packet holds one or more frames. A packet arrives whole
-// or not at all, so a killed peer tears nothing and holds no lock.
+// or not at all, so a killed peer tears nothing and holds no lock. No function
+// here throws: a failed allocation is an error.
 
 #ifndef TINE_LAUNCHER_INTERNAL_TRANSPORT_PACKET_H_
 #define TINE_LAUNCHER_INTERNAL_TRANSPORT_PACKET_H_
@@ -46,6 +47,7 @@ enum class FrameType : uint16_t {
   kResultsPosted,
   kLingering,
   kGpuFailed,
+  kMailboxDamaged,
   // Between the ends of a channel.
   kItem,
 };
@@ -54,7 +56,7 @@ struct Frame {
   FrameType type;
   uint64_t id;
   // An error if the frame arrived but its descriptors or buffer could not be
-  // opened.
+  // opened, or there was no memory for it.
   absl::StatusOr<Message> message;
 };
 

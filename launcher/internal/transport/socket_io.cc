@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -82,9 +84,9 @@ absl::StatusOr<Sent> SendWithCarrier(int socket, const Packet& packet) {
   return SendOne(socket, packet.bytes, first);
 }
 
-// Returns what recvmsg does. `complete` is cleared if descriptors were lost.
+// Returns what recvmsg does. `loss` gets the cause if descriptors were lost.
 ssize_t ReceiveOne(int socket, absl::Span<char> bytes, Descriptors& descriptors,
-                   bool& complete) {
+                   absl::Status& loss) {
   Envelope envelope(bytes);
   envelope.header.msg_control = envelope.control;
   envelope.header.msg_controllen = sizeof envelope.control;
@@ -105,21 +107,28 @@ ssize_t ReceiveOne(int socket, absl::Span<char> bytes, Descriptors& descriptors,
     for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
       int fd;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
-      descriptors.push_back(Descriptor::Adopt(guard, OnFork::kClose, fd));
+      loss.Update(CatchOutOfMemory([&] {
+        descriptors.push_back(Descriptor::Adopt(guard, OnFork::kClose, fd));
+      }));
     }
   }
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) complete = false;
+  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+    loss.Update(CatchOutOfMemory(
+        [] { return ErrnoError(EMFILE, "receive a message's descriptors"); }));
+  }
   return size;
 }
 
 }  // namespace
 
-absl::Status CongestionError() {
+absl::Status CongestionError() try {
   return ErrnoError(ETOOMANYREFS,
                     "send descriptors while so many wait unread in sockets");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::StatusOr<Sent> TrySend(int socket, const Packet& packet) {
+absl::StatusOr<Sent> TrySend(int socket, const Packet& packet) try {
   absl::StatusOr<Sent> sent =
       packet.descriptors.size() < kKernelLimit
           ? SendOne(socket, packet.bytes, packet.descriptors)
@@ -128,6 +137,8 @@ absl::StatusOr<Sent> TrySend(int socket, const Packet& packet) {
     for (const auto& flag : packet.sent_flags) *flag = true;
   }
   return sent;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,
@@ -148,14 +159,17 @@ absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,
   }
 }
 
-absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames) {
+absl::StatusOr<Received> TryReceive(int socket,
+                                    std::vector<Frame>& frames) try {
+  // Before the packet is taken, so that a failure here loses nothing.
+  if (frames.empty()) frames.reserve(1);
   char bytes[kMaxPacketBytes];
   Descriptors descriptors;
-  bool complete = true;
-  ssize_t size = ReceiveOne(socket, bytes, descriptors, complete);
+  absl::Status loss;
+  ssize_t size = ReceiveOne(socket, bytes, descriptors, loss);
   // Linux looks at the queue and then at the peer, so it can report the end
   // just after a last packet came. A second report is true.
-  if (size == 0) size = ReceiveOne(socket, bytes, descriptors, complete);
+  if (size == 0) size = ReceiveOne(socket, bytes, descriptors, loss);
   if (size == 0) return Received::kEnd;
   if (size < 0) {
     if (errno == EAGAIN) return Received::kNothingYet;
@@ -164,19 +178,21 @@ absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames) {
   if (static_cast<size_t>(size) > sizeof bytes) {
     return absl::DataLossError("A peer sent an oversized packet");
   }
-  if (complete && descriptors.size() == kKernelLimit) {
+  if (loss.ok() && descriptors.size() == kKernelLimit) {
     const DescriptorPtr carrier = std::move(descriptors.back());
     descriptors.pop_back();
     char mark[1];
-    while (complete && descriptors.size() <= kMaxDescriptorsPerMessage &&
-           ReceiveOne(carrier->get(), mark, descriptors, complete) > 0) {
+    while (loss.ok() && descriptors.size() <= kMaxDescriptorsPerMessage &&
+           ReceiveOne(carrier->get(), mark, descriptors, loss) > 0) {
     }
   }
   absl::StatusOr<Descriptors> whole = std::move(descriptors);
-  if (!complete) whole = ErrnoError(EMFILE, "receive a message's descriptors");
+  if (!loss.ok()) whole = loss;
   TINE_RETURN_IF_ERROR(ParsePacket({bytes, static_cast<size_t>(size)},
                                    std::move(whole), frames));
   return Received::kYes;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 bool WaitFor(int fd, int16_t events, Deadline deadline) {

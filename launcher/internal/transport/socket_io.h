@@ -1,4 +1,4 @@
-// Sending and receiving packets. No call raises SIGPIPE.
+// Sending and receiving packets. No call raises SIGPIPE, or throws.
 
 #ifndef TINE_LAUNCHER_INTERNAL_TRANSPORT_SOCKET_IO_H_
 #define TINE_LAUNCHER_INTERNAL_TRANSPORT_SOCKET_IO_H_
@@ -42,7 +42,8 @@ absl::StatusOr<Sent> SendBy(int socket, const Packet& packet,
 
 enum class Received : uint8_t { kYes, kNothingYet, kEnd };
 
-// Reads one packet, if one is waiting, and appends its frames. Never blocks.
+// Reads one packet, if one is waiting, and appends its frames. Never blocks. If
+// there is no memory for a message, its frame has that error.
 absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames);
 
 // Blocks until poll() reports `events`, a hang-up or an error; or returns false

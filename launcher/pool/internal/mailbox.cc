@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <cstring>
+#include <functional>
+#include <string>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -14,14 +16,37 @@ namespace {
 
 constexpr size_t kRingBytes = 28 << 10;
 
+// A count is stored scrambled, so that whatever overwrites it, even zeros,
+// almost surely reads as an impossible count.
+constexpr uint64_t kFactor = 0x9e3779b97f4a7c15;
+constexpr uint64_t kInverse = 0xf1de83e19937733d;
+constexpr uint64_t kOffset = 0x5851f42d4c957f2d;
+constexpr uint64_t kImpossibleCount = uint64_t{1} << 48;
+
+constexpr uint64_t Scramble(uint64_t count) {
+  return count * kFactor + kOffset;
+}
+constexpr uint64_t Unscramble(uint64_t word) {
+  return (word - kOffset) * kInverse;
+}
+
+static_assert(kFactor * kInverse == 1);
+static_assert(Unscramble(0) >= kImpossibleCount &&
+              Unscramble(~uint64_t{0}) >= kImpossibleCount);
+
 struct ResultHeader {
   uint64_t sequence;
   uint64_t size;
+  uint64_t checksum;
 };
+
+uint64_t Checksum(uint64_t sequence, std::string_view body) {
+  return Scramble(sequence) ^ std::hash<std::string_view>()(body);
+}
 
 }  // namespace
 
-// What the shared pages hold. They start as zeros.
+// What the shared pages hold.
 struct Mailbox::Layout {
   void Write(uint64_t position, const void* from, size_t size) {
     const size_t at = position % kRingBytes;
@@ -37,6 +62,7 @@ struct Mailbox::Layout {
     std::copy_n(ring, size - first, static_cast<char*>(to) + first);
   }
 
+  // All but the time are scrambled counts.
   std::atomic<uint64_t> next_sequence;
   // One past the last sequence that was finished.
   std::atomic<uint64_t> finished;
@@ -62,47 +88,66 @@ absl::StatusOr<Mailbox> Mailbox::Open(const Descriptor& file) {
   return Mailbox(std::move(mapping));
 }
 
+void Mailbox::Initialize() {
+  Layout& box = shared();
+  box.next_sequence = box.finished = box.posted = box.collected = Scramble(0);
+}
+
 Mailbox::Layout& Mailbox::shared() const {
   return *reinterpret_cast<Layout*>(mapping_.data());
 }
 
+bool Mailbox::damaged() const {
+  const Layout& box = shared();
+  return saw_damage_ || (Unscramble(box.next_sequence) |
+                         Unscramble(box.finished) | Unscramble(box.posted) |
+                         Unscramble(box.collected)) >= kImpossibleCount;
+}
+
 bool Mailbox::Claim(uint64_t sequence) {
-  return shared().next_sequence.compare_exchange_strong(sequence, sequence + 1);
+  uint64_t expected = Scramble(sequence);
+  return shared().next_sequence.compare_exchange_strong(expected,
+                                                        Scramble(sequence + 1));
 }
 
 void Mailbox::MarkFinished(uint64_t sequence, std::chrono::nanoseconds took) {
-  std::atomic<int64_t>& typical = shared().typical_nanoseconds;
-  const int64_t before = typical.load(std::memory_order_relaxed);
   const int64_t now = std::max<int64_t>(took.count(), 1);
-  typical.store(before == 0 ? now : (before + now) / 2,
-                std::memory_order_relaxed);
-  shared().finished.store(sequence + 1, std::memory_order_release);
+  typical_ = typical_ == 0 ? now : (typical_ + now) / 2;
+  shared().typical_nanoseconds.store(typical_, std::memory_order_relaxed);
+  shared().finished.store(Scramble(sequence + 1), std::memory_order_release);
 }
 
 bool Mailbox::Post(uint64_t sequence, std::string_view body) {
   Layout& box = shared();
-  const uint64_t start = box.posted.load(std::memory_order_relaxed);
-  const uint64_t end = start + sizeof(ResultHeader) + body.size();
-  if (end - box.collected.load(std::memory_order_acquire) > kRingBytes) {
-    return false;
-  }
-  const ResultHeader header{sequence, body.size()};
-  box.Write(start, &header, sizeof header);
-  box.Write(start + sizeof header, body.data(), body.size());
-  box.posted.store(end, std::memory_order_release);
+  const uint64_t end = position_ + sizeof(ResultHeader) + body.size();
+  if (end - Unscramble(box.collected) > kRingBytes) return false;
+  const ResultHeader header{sequence, body.size(), Checksum(sequence, body)};
+  box.Write(position_, &header, sizeof header);
+  box.Write(position_ + sizeof header, body.data(), body.size());
+  position_ = end;
+  box.posted.store(Scramble(end), std::memory_order_release);
   return true;
 }
 
-uint64_t Mailbox::Revoke(uint64_t end) {
-  return shared().next_sequence.exchange(end);
+std::optional<uint64_t> Mailbox::Revoke(uint64_t end) {
+  // A damaged count is left as it is, for the worker to see too.
+  std::atomic<uint64_t>& next = shared().next_sequence;
+  uint64_t word = next;
+  while (Unscramble(word) <= end) {
+    if (next.compare_exchange_weak(word, Scramble(end)))
+      return Unscramble(word);
+  }
+  saw_damage_ = true;
+  return std::nullopt;
 }
 
 bool Mailbox::IsClaimed(uint64_t sequence) const {
-  return sequence < shared().next_sequence.load();
+  return sequence < Unscramble(shared().next_sequence);
 }
 
 bool Mailbox::IsFinished(uint64_t sequence) const {
-  return sequence < shared().finished.load(std::memory_order_acquire);
+  const uint64_t finished = Unscramble(shared().finished);
+  return sequence < finished && finished < kImpossibleCount;
 }
 
 std::optional<std::chrono::nanoseconds> Mailbox::TypicalTaskTime() const {
@@ -112,22 +157,26 @@ std::optional<std::chrono::nanoseconds> Mailbox::TypicalTaskTime() const {
   return std::chrono::nanoseconds(typical);
 }
 
-// Checks all that it reads, since a worker's bug may have overwritten it.
 std::optional<Mailbox::PostedResult> Mailbox::Collect() {
   Layout& box = shared();
-  const uint64_t start = box.collected.load(std::memory_order_relaxed);
-  const uint64_t waiting = box.posted.load(std::memory_order_acquire) - start;
-  if (waiting < sizeof(ResultHeader) || waiting > kRingBytes) {
-    return std::nullopt;
-  }
+  const uint64_t waiting = Unscramble(box.posted) - position_;
+  if (waiting == 0 || saw_damage_) return std::nullopt;
   ResultHeader header{};
-  box.Read(start, &header, sizeof header);
-  if (header.size > waiting - sizeof header) return std::nullopt;
-  PostedResult posted{header.sequence, std::string(header.size, '\0')};
-  box.Read(start + sizeof header, posted.body.data(), header.size);
-  box.collected.store(start + sizeof header + header.size,
-                      std::memory_order_release);
-  return posted;
+  box.Read(position_, &header, sizeof header);
+  char bytes[kLargestTinyMessage];
+  const std::string_view body(bytes,
+                              std::min<size_t>(header.size, sizeof bytes));
+  box.Read(position_ + sizeof header, bytes, body.size());
+  saw_damage_ = waiting > kRingBytes || header.size != body.size() ||
+                sizeof header + body.size() > waiting ||
+                header.checksum != Checksum(header.sequence, body);
+  if (saw_damage_) return std::nullopt;
+  position_ += sizeof header + body.size();
+  box.collected.store(Scramble(position_), std::memory_order_release);
+  return PostedResult{header.sequence,
+                      CatchOutOfMemory([&]() -> absl::StatusOr<Message> {
+                        return Message{.body = std::string(body)};
+                      })};
 }
 
 }  // namespace tine::internal

@@ -2,7 +2,8 @@
 // worker, so however many tasks were sent to it at once, the pool can tell
 // which it had finished, which it was running, and which it never started.
 //
-// The tasks sent to one worker have sequence numbers, counting from 0.
+// The tasks sent to one worker have sequence numbers, counting from 0. A
+// task's bug may overwrite the pages, so both sides check all that they read.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_MAILBOX_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_MAILBOX_H_
@@ -10,7 +11,6 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -33,11 +33,14 @@ class Mailbox {
  public:
   struct PostedResult {
     uint64_t sequence;
-    std::string body;
+    absl::StatusOr<Message> message;
   };
 
   static absl::StatusOr<DescriptorPtr> CreateFile();
   static absl::StatusOr<Mailbox> Open(const Descriptor& file);
+
+  // Whether something else has written to the pages.
+  bool damaged() const;
 
   // The worker calls these three.
 
@@ -45,15 +48,18 @@ class Mailbox {
   // false if the pool already has; the worker then skips the task.
   bool Claim(uint64_t sequence);
   void MarkFinished(uint64_t sequence, std::chrono::nanoseconds took);
-  // Leaves a result for the pool without a system call. Returns false if there
-  // is no room.
+  // Leaves a tiny result for the pool without a system call. Returns false if
+  // there is no room.
   bool Post(uint64_t sequence, std::string_view body);
 
   // The pool calls the rest.
 
+  // Call this once, before the worker starts.
+  void Initialize();
   // Takes back every task before `end` that the worker has not claimed, and
-  // returns the sequence number of the first of them.
-  uint64_t Revoke(uint64_t end);
+  // returns the sequence number of the first of them; or nothing if damage
+  // hides it.
+  std::optional<uint64_t> Revoke(uint64_t end);
   bool IsClaimed(uint64_t sequence) const;
   bool IsFinished(uint64_t sequence) const;
   // A running average of the last few tasks' times; nothing before the first
@@ -69,6 +75,11 @@ class Mailbox {
   Layout& shared() const;
 
   Mapping mapping_;
+  // How many bytes this side has written to the ring, or read from it.
+  uint64_t position_ = 0;
+  // The worker's own copy of the typical time, in nanoseconds.
+  int64_t typical_ = 0;
+  bool saw_damage_ = false;
 };
 
 }  // namespace tine::internal

@@ -40,12 +40,15 @@ class TaskLoop {
         batch_.messages.push_back(std::move(frame.message));
         continue;
       }
+      ExitIfMailboxIsDamaged(frame.id);
       if (mailbox_.Claim(frame.id)) {
         if (frame.message.ok() &&
             std::ranges::any_of(frame.message->attachments, IsDescriptor)) {
           TINE_RETURN_IF_ERROR(parent_.Send(FrameType::kTaskStarted, frame.id));
         }
         RunTask(frame.id, std::move(frame.message));
+      } else {
+        ExitIfMailboxIsDamaged(frame.id);
       }
       batch_.messages.clear();
     }
@@ -61,6 +64,7 @@ class TaskLoop {
     if (parent_.fd() < 0) ExitChild(0);
     const absl::Status gpu = FinishGpuWork();
     FlushStandardStreams();
+    ExitIfMailboxIsDamaged(sequence + 1);
     if (!gpu.ok()) {
       ExitAfterGpuError(sequence, result.ok() ? gpu : result.status());
     }
@@ -83,6 +87,12 @@ class TaskLoop {
     if (has_unannounced_results_) return;
     parent_.SendOutcome(FrameType::kTaskResult, FrameType::kTaskError, sequence,
                         result);
+  }
+
+  void ExitIfMailboxIsDamaged(uint64_t first_unstarted) {
+    if (!mailbox_.damaged()) return;
+    parent_.Send(FrameType::kMailboxDamaged, first_unstarted).IgnoreError();
+    ExitChild(1);
   }
 
   // After a CUDA error, every later CUDA call in this process would fail. The

@@ -6,8 +6,9 @@
 // The worker sends kReady after its setup; kTaskResult or kTaskError for each
 // task, unless it posts the result in the mailbox; kResultsPosted if no other
 // frame will follow posted results; kTaskStarted for a task that holds
-// descriptors, so that the pool closes its copies; and kGpuFailed before it
-// exits because of a CUDA error.
+// descriptors, so that the pool closes its copies; kGpuFailed before it exits
+// because of a CUDA error; and kMailboxDamaged, whose id is the first task that
+// it has not started, before it exits because of that.
 //
 // A call of a batched function is a kBatchItem for each item, and then a kTask.
 // If it succeeds, a kItemResult or kItemError for each item, whose id is the

@@ -34,30 +34,30 @@ Batcher::Batcher(const Call& call, BatchingOptions options,
 
 void Batcher::Add(TaskPtr item) {
   Reactor::AssertHeld();
-  const TaskId id = item->id;
   const absl::Duration wait =
       std::max(options_.max_wait - kWakeUpTime, options_.max_wait / 2);
-  waiting_.emplace_hint(waiting_.end(), id,
-                        Waiting{std::move(item), DeadlineAfter(wait)});
+  item->due = DeadlineAfter(wait);
+  waiting_.PushBack(std::move(item));
 }
 
-std::vector<TaskPtr> Batcher::Take(size_t count) {
+TaskPtr Batcher::TakeBatch() {
   Reactor::AssertHeld();
   std::vector<TaskPtr> items;
-  while (items.size() < count && !waiting_.empty()) {
-    items.push_back(
-        std::move(waiting_.extract(waiting_.begin()).mapped().item));
+  for (const TaskPtr& item : waiting_) {
+    if (std::ssize(items) == options_.max_batch) break;
+    items.push_back(item);
   }
-  return items;
+  TaskPtr batch = MakeBatch(std::move(items));
+  for (const TaskPtr& item : batch->items) Remove(*item);
+  return batch;
 }
 
 Deadline Batcher::due() const {
   // A full queue takes no more items, so waiting for company would be in vain.
   const bool complete =
       std::cmp_greater_equal(size(), options_.max_batch) || full();
-  return complete || first_id() <= hurried_through_
-             ? kLongAgo
-             : waiting_.begin()->second.due;
+  return complete || first_id() <= hurried_through_ ? kLongAgo
+                                                    : waiting_.front()->due;
 }
 
 TaskPtr Batcher::MakeBatch(std::vector<TaskPtr> items) const {

@@ -5,7 +5,6 @@
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_BATCHER_H_
 
 #include <cstddef>
-#include <map>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -35,28 +34,26 @@ class Batcher {
   }
 
   void Add(TaskPtr item);
-  void Remove(const Task& item) { waiting_.erase(item.id); }
-  std::vector<TaskPtr> Take(size_t count);
+  TaskPtr Remove(Task& item) { return waiting_.Remove(item); }
+  // Removes the oldest item, or gives null.
+  TaskPtr PopFront() { return waiting_.PopFront(); }
+  // Removes the oldest items, as one batch. If it throws, they stay.
+  TaskPtr TakeBatch();
 
   // These three need an item to be waiting. From `due()` on, a free worker
   // should be sent a batch; Hurry makes that now, for the items here so far.
-  TaskId first_id() const { return waiting_.begin()->first; }
+  TaskId first_id() const { return waiting_.front()->id; }
   Deadline due() const;
-  void Hurry() { hurried_through_ = waiting_.rbegin()->first; }
+  void Hurry() { hurried_through_ = waiting_.back()->id; }
 
   // The task that calls the function on those of `items` that have not ended;
   // or null if all have.
   TaskPtr MakeBatch(std::vector<TaskPtr> items) const;
 
  private:
-  struct Waiting {
-    TaskPtr item;
-    Deadline due;
-  };
-
   BatchingOptions options_;
   absl::StatusOr<Message> call_;
-  std::map<TaskId, Waiting> waiting_;
+  TaskList waiting_;
   TaskId hurried_through_ = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "tine/launcher/pool/internal/parent/callback_thread.h"
 
 #include <condition_variable>
-#include <deque>
 #include <optional>
 #include <utility>
 
@@ -13,15 +12,9 @@
 namespace tine::internal {
 namespace {
 
-struct Job {
-  TaskPtr task;
-  TaskCallback callback;
-  absl::AnyInvocable<void()> after;
-};
-
 struct Jobs {
   bool thread_started = false;
-  std::deque<Job> waiting;
+  CallbackJobs waiting;
   std::condition_variable arrived;
 };
 
@@ -29,7 +22,7 @@ struct Jobs {
 constinit thread_local std::optional<Origin> running_callback;
 
 // Takes `job` by value, so that what it holds is destroyed without the lock.
-void Run(Job job, const HeldResult::Shared& result) {
+void Run(CallbackJob job, const HeldResult::Shared& result) {
   running_callback.emplace();
   job.callback([&](const ValueReader* read) {
     return HeldResult::Decode(result, read);
@@ -38,7 +31,7 @@ void Run(Job job, const HeldResult::Shared& result) {
   job.callback = nullptr;
   running_callback.reset();
   const Reactor::Lock lock = Reactor::Acquire();
-  job.after();
+  if (job.after) job.after();
   Reactor::Get().Notify();
 }
 
@@ -47,7 +40,7 @@ void Run(Job job, const HeldResult::Shared& result) {
   while (true) {
     Reactor::Lock lock = Reactor::Acquire();
     jobs.arrived.wait(lock.native(), [&] { return !jobs.waiting.empty(); });
-    Job job = std::move(jobs.waiting.front());
+    CallbackJob job = std::move(jobs.waiting.front());
     jobs.waiting.pop_front();
     const HeldResult::Shared result = job.task->result.Take();
     lock.unlock();
@@ -66,12 +59,11 @@ absl::Status StartCallbackThread() {
   return absl::OkStatus();
 }
 
-void ScheduleCallback(TaskPtr task, TaskCallback callback,
-                      absl::AnyInvocable<void()> after) {
+void ScheduleCallbacks(const TaskPtr& task) {
   Reactor::AssertHeld();
   Jobs& jobs = PerProcess<Jobs>();
-  jobs.waiting.push_back(
-      {std::move(task), std::move(callback), std::move(after)});
+  for (CallbackJob& job : task->callbacks) job.task = task;
+  jobs.waiting.splice(jobs.waiting.end(), task->callbacks);
   jobs.arrived.notify_one();
 }
 

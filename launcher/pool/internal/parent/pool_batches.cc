@@ -2,9 +2,11 @@
 // and runs the halves of a call that failed.
 
 #include <algorithm>
+#include <new>
 #include <optional>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/launcher/pool/internal/parent/batch_splitter.h"
 #include "tine/launcher/pool/internal/parent/pool_core.h"
 
@@ -19,10 +21,13 @@ bool AllItemsDone(const Task& batch) {
 
 }  // namespace
 
-void PoolCore::AddItem(const TaskPtr& item) {
+absl::Status PoolCore::AddItem(const TaskPtr& item) try {
   Reactor::AssertHeld();
   if (item->batcher->size() == 0) batchers_.push_back(item->batcher);
   item->batcher->Add(item);
+  return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 void PoolCore::Hurry(Batcher& batcher) {
@@ -53,8 +58,9 @@ void PoolCore::QueueDueBatch() {
        (first->is_batch() || first->id < batcher->first_id()))) {
     return;
   }
-  queue_.PushFront(
-      batcher->MakeBatch(batcher->Take(batcher->options().max_batch)));
+  const absl::Status made =
+      CatchOutOfMemory([&] { queue_.PushFront(batcher->TakeBatch()); });
+  if (!made.ok()) OnResult(batcher->PopFront(), made);
   UpdateBatchers();
 }
 
@@ -86,15 +92,6 @@ void PoolCore::CancelItem(const TaskPtr& item, const absl::Status& cause) {
   }
 }
 
-void PoolCore::FailWaitingItems(const absl::Status& cause) {
-  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
-    for (const TaskPtr& item : batcher->Take(batcher->size())) {
-      OnResult(item, cause);
-    }
-  }
-  UpdateBatchers();
-}
-
 void PoolCore::OnItemResult(const TaskPtr& batch, size_t position,
                             absl::StatusOr<Message> result) {
   Reactor::AssertHeld();
@@ -111,22 +108,29 @@ void PoolCore::OnBatchResult(Task& batch, const absl::Status& status) {
   Reactor::AssertHeld();
   batch.result.Set(Message());
   const std::vector<TaskPtr> items = std::exchange(batch.items, {});
-  const bool can_run_again =
-      !status.ok() && phase_ != Phase::kEnding && failure_.ok();
+  absl::Status cause = status;
+  if (!status.ok() && phase_ != Phase::kEnding && failure_.ok() &&
+      items.size() > 1) {
+    cause = QueueHalves(items);
+    if (cause.ok()) return;
+  }
+  for (const TaskPtr& item : items) {
+    if (item->done()) continue;
+    if (cause.ok()) {
+      cause = CatchOutOfMemory([] {
+        return absl::DataLossError("A worker gave no result for an item");
+      });
+    }
+    OnResult(item, cause);
+  }
+}
+
+absl::Status PoolCore::QueueHalves(const std::vector<TaskPtr>& items) try {
   // A new splitter each time, so that it never lowers the batch size: a server
   // has no log in which to say so, and no next run to start again at the full
   // size.
   BatchSplitter splitter(std::ssize(items), size_);
-  if (!can_run_again ||
-      !splitter.SplitFailed({.items = {0, std::ssize(items)}})) {
-    for (const TaskPtr& item : items) {
-      if (item->done()) continue;
-      OnResult(item, status.ok() ? absl::DataLossError(
-                                       "A worker gave no result for an item")
-                                 : status);
-    }
-    return;
-  }
+  splitter.SplitFailed({.items = {0, std::ssize(items)}});
   std::vector<TaskPtr> halves;
   while (const std::optional<BatchSplitter::Batch> half =
              splitter.TakeRetry()) {
@@ -136,6 +140,9 @@ void PoolCore::OnBatchResult(Task& batch, const absl::Status& status) {
   for (auto half = halves.rbegin(); half != halves.rend(); ++half) {
     if (*half != nullptr) queue_.PushFront(*half);
   }
+  return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

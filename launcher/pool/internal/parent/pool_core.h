@@ -2,6 +2,9 @@
 // which the pool fills again when that worker exits. Every method needs the
 // reactor's lock, except where it says otherwise. The destructor must not have
 // it.
+//
+// Only the constructor throws. Tasks move between lists that allocate nothing,
+// and any other allocation that fails ends one task, or one start of a worker.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_POOL_CORE_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_POOL_CORE_H_
@@ -13,13 +16,11 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
 #include "tine/launcher/pool/internal/parent/batcher.h"
 #include "tine/launcher/pool/internal/parent/task.h"
 #include "tine/launcher/pool/internal/parent/task_queue.h"
@@ -32,14 +33,6 @@ namespace tine::internal {
 class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                        private Worker::Owner {
  public:
-  // What every worker is started from. Destroy it without the reactor's lock,
-  // since releasing `server` takes that.
-  struct WorkerPlan {
-    LaunchPlan launch = {};
-    std::optional<Message> setup = std::nullopt;
-    std::shared_ptr<ForkServerLease> server = nullptr;
-  };
-
   PoolCore(PoolOptions options, WorkerPlan worker_plan);
 
   // Does not need the lock.
@@ -48,20 +41,28 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // OK if the pool takes tasks from the calling thread; otherwise the reason
   // why not. A closing pool still takes them from a future's callback.
   absl::Status CheckOpen() const;
+  bool is_open() const;
   bool full() const {
     return options_.max_queued != 0 && queue_.size() >= options_.max_queued;
   }
 
-  // Queues the tasks, even if the queue is full. A task that is refused is done
-  // at once, with the error and no id.
-  void Submit(absl::Span<const TaskPtr> tasks);
+  // Queues the task, even if the queue is full. A task that is refused is done
+  // at once, with the error and no id. Call Dispatch after the last one.
+  void Enqueue(const TaskPtr& task);
+  // Sends queued tasks to the idle workers.
+  void Dispatch();
+  // Stands in for every task that could not be allocated. It is done.
+  const TaskPtr& unallocated_task();
   // Has the items that now wait in `batcher` wait for no others.
   void Hurry(Batcher& batcher);
   // Cancels a task of this pool that is not done.
   void Cancel(const TaskPtr& task);
-  // Schedules a callback for a task that is done. Closing the pool waits for
-  // it.
-  void ScheduleCallback(TaskPtr task, TaskCallback callback);
+  // Cancels those of a map's `tasks` that have not started, even if a worker
+  // has been sent them. The others will not be retried.
+  void CancelUnstarted(const LinkedList<Task, &Task::map_link>& tasks);
+  // Schedules the callbacks of a task that is done. Closing the pool waits for
+  // them.
+  void ScheduleCallbacks(const TaskPtr& task);
 
   // Returns an error if a new worker's launch fails at once.
   absl::Status Resize(int size);
@@ -118,17 +119,20 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void OnExit(Worker& worker) override;
 
   absl::Status CheckWorker(const Task& task) const;
-  void Dispatch();
   void AssignTasks(Worker& worker);
+  bool IsIdle(int index) const;
+  void SetIdle(int index, bool idle);
   absl::Status StartWorker(int index);
   void CountFailedStart(int index, absl::Status cause,
                         int FailedStarts::* kind);
   void StartWorkerLater(int index, const absl::Status& cause);
-  void FailQueued(const std::vector<TaskPtr>& tasks, const absl::Status& cause);
+  void FailQueued(TaskQueue::QueueId queue, const absl::Status& cause);
+  // Fails every task and item that waits.
+  void FailAllWaiting(const absl::Status& cause);
   void FailIfNoWorkerIsLeft();
   void EndIfClosed();
 
-  void AddItem(const TaskPtr& item);
+  absl::Status AddItem(const TaskPtr& item);
   // Of the batchers whose batch is due, the one with the oldest item; or null.
   Batcher* DueBatcher() const;
   // Makes that batch and puts it first in the queue, unless an older task is
@@ -138,9 +142,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // and sets the timer for the next batch.
   void UpdateBatchers();
   void CancelItem(const TaskPtr& item, const absl::Status& cause);
-  void FailWaitingItems(const absl::Status& cause);
   // Ends a batch. Items that have no result run again in halves, or fail.
   void OnBatchResult(Task& batch, const absl::Status& status);
+  // Queues the halves of a batch of more than one item.
+  absl::Status QueueHalves(const std::vector<TaskPtr>& items);
 
   const PoolOptions options_;
   WorkerPlan worker_plan_;
@@ -151,8 +156,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   std::deque<Slot> slots_;
   int size_ = 0;
   int processes_ = 0;
-  // The indices of the workers that are ready and have no task.
-  std::set<int> idle_;
+  // The indices of the workers that are ready and have no task, highest first.
+  // It has room for every slot.
+  std::vector<int> idle_;
   size_t tasks_per_packet_ = 1;
   const size_t cpus_;
   // After a spin in Await that found no result, this many waits sleep at once.
@@ -173,6 +179,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // A callback that closes its own pool cannot wait for callbacks.
   bool waits_for_callbacks_ = true;
   std::shared_ptr<FinishedList> finished_ = std::make_shared<FinishedList>();
+  TaskPtr unallocated_task_ = std::make_shared<Task>();
   PoolCounters totals_;
 };
 

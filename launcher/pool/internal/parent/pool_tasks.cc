@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/pool/internal/parent/callback_thread.h"
@@ -12,54 +15,70 @@
 
 namespace tine::internal {
 
-absl::Status PoolCore::CheckOpen() const {
+bool PoolCore::is_open() const {
   Reactor::AssertHeld();
-  TINE_RETURN_IF_ERROR(failure_);
-  if (phase_ == Phase::kOpen ||
-      (phase_ == Phase::kClosing && InTaskCallback())) {
-    return absl::OkStatus();
-  }
-  return absl::FailedPreconditionError(
-      "The pool is closed, and takes no more tasks");
+  return failure_.ok() && (phase_ == Phase::kOpen ||
+                           (phase_ == Phase::kClosing && InTaskCallback()));
 }
 
-absl::Status PoolCore::CheckWorker(const Task& task) const {
+absl::Status PoolCore::CheckOpen() const try {
+  if (is_open() || !failure_.ok()) return failure_;
+  return absl::FailedPreconditionError(
+      "The pool is closed, and takes no more tasks");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::Status PoolCore::CheckWorker(const Task& task) const try {
   if (!task.worker) return absl::OkStatus();
   if (*task.worker >= 0 && *task.worker < size_) {
     return slots_[*task.worker].given_up;
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "A task asks for worker ", *task.worker, " of a pool of ", size_));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-void PoolCore::Submit(absl::Span<const TaskPtr> tasks) {
+void PoolCore::Enqueue(const TaskPtr& task) {
   Reactor::AssertHeld();
-  const absl::Status open = CheckOpen();
-  for (const TaskPtr& task : tasks) {
-    task->pool = weak_from_this();
-    if (!task->done()) {
-      absl::Status refusal = open.ok() ? CheckWorker(*task) : open;
-      if (!refusal.ok()) task->result.Set(std::move(refusal));
-    }
-    if (task->done()) {
-      Report(task);
-      continue;
-    }
-    task->id = next_id_++;
-    ++unfinished_;
-    task->batcher ? AddItem(task) : queue_.PushBack(task);
-    if (task->worker && idle_.contains(*task->worker)) {
-      AssignTasks(*slots_[*task->worker].worker);
-    }
+  task->pool = weak_from_this();
+  if (!task->done()) {
+    absl::Status refusal = is_open() ? CheckWorker(*task) : CheckOpen();
+    if (refusal.ok() && task->batcher) refusal = AddItem(task);
+    if (!refusal.ok()) task->result.Set(std::move(refusal));
   }
-  Dispatch();
+  if (task->done()) return Report(task);
+  task->id = next_id_++;
+  ++unfinished_;
+  if (task->batcher == nullptr) queue_.PushBack(task);
+  if (task->worker && IsIdle(*task->worker)) {
+    AssignTasks(*slots_[*task->worker].worker);
+  }
+}
+
+const TaskPtr& PoolCore::unallocated_task() {
+  Reactor::AssertHeld();
+  unallocated_task_->pool = weak_from_this();
+  unallocated_task_->result.Set(OutOfMemoryError());
+  return unallocated_task_;
+}
+
+bool PoolCore::IsIdle(int index) const {
+  return std::ranges::binary_search(idle_, index, std::greater());
+}
+
+void PoolCore::SetIdle(int index, bool idle) {
+  if (IsIdle(index) == idle) return;
+  const auto place = std::ranges::lower_bound(idle_, index, std::greater());
+  idle ? idle_.insert(place, index) : idle_.erase(place);
 }
 
 void PoolCore::Dispatch() {
   Reactor::AssertHeld();
   while (!idle_.empty() &&
          (queue_.Peek(std::nullopt) != nullptr || DueBatcher() != nullptr)) {
-    AssignTasks(*slots_[*idle_.begin()].worker);
+    AssignTasks(*slots_[idle_.back()].worker);
   }
   if (!batchers_.empty()) UpdateBatchers();
 }
@@ -72,16 +91,16 @@ void PoolCore::AssignTasks(Worker& worker) {
     if (index >= size_) return 0;
     return most == 0 ? kMostTasksPerPacket : most - worker.tasks_taken();
   };
-  idle_.erase(index);
+  SetIdle(index, false);
   while (const size_t room = std::min(worker.Room(), allowance())) {
     // A busy worker is not kept busy with tiny tasks while a batch needs it.
     if (!worker.idle() && DueBatcher() != nullptr) break;
     if (worker.idle() && queue_.Peek(index) == nullptr) QueueDueBatch();
-    std::vector<TaskPtr> tasks;
+    TaskList tasks;
     const TaskQueue::QueueId queue = queue_.Peek(index) != nullptr
                                          ? TaskQueue::QueueId(index)
                                          : std::nullopt;
-    const Task* first = queue_.Peek(queue);
+    Task* first = queue_.Peek(queue);
     if (first == nullptr) break;
     if (!worker.idle() && (!first->can_share_packet() || !idle_.empty())) break;
     // A worker gets no more than its share of the queue, so that the last tasks
@@ -89,7 +108,7 @@ void PoolCore::AssignTasks(Worker& worker) {
     const size_t count =
         first->can_share_packet() ? std::min(room, queue_.size() / size_) : 1;
     do {
-      tasks.push_back(queue_.Pop(queue));
+      tasks.PushBack(queue_.Remove(*first));
       first = queue_.Peek(queue);
     } while (tasks.size() < count && first != nullptr &&
              first->can_share_packet());
@@ -99,7 +118,7 @@ void PoolCore::AssignTasks(Worker& worker) {
   if (allowance() == 0) {
     worker.RequestExit(options_.task_timeout);
   } else if (worker.ready()) {
-    idle_.insert(index);
+    SetIdle(index, true);
   }
 }
 
@@ -111,7 +130,7 @@ void PoolCore::OnProgress(Worker& worker) {
   }
   // Other workers are served first: if this one has stalled, the tasks that
   // were taken back from it are for them.
-  idle_.erase(worker.index());
+  SetIdle(worker.index(), false);
   Dispatch();
   AssignTasks(worker);
   EndIfClosed();
@@ -132,9 +151,7 @@ void PoolCore::OnResult(const TaskPtr& task, absl::StatusOr<Message> result) {
   task->call = {};
   task->result.Set(std::move(result));
   Report(task);
-  for (TaskCallback& callback : std::exchange(task->callbacks, {})) {
-    ScheduleCallback(task, std::move(callback));
-  }
+  if (!task->callbacks.empty()) ScheduleCallbacks(task);
 }
 
 void PoolCore::OnCrash(TaskPtr task, const absl::Status& cause) {
@@ -158,14 +175,15 @@ void PoolCore::Cancel(const TaskPtr& task) {
   Reactor::AssertHeld();
   Worker* worker =
       task->assigned_to ? slots_[*task->assigned_to].worker.get() : nullptr;
-  const absl::Status cause = FailureStatus(
-      {.kind = Failure::Kind::kCancelled, .pid = worker ? worker->pid() : 0},
-      "Cancelled " + task->Describe());
+  const absl::Status cause = CatchOutOfMemory([&] {
+    return FailureStatus(
+        {.kind = Failure::Kind::kCancelled, .pid = worker ? worker->pid() : 0},
+        "Cancelled " + task->Describe());
+  });
   if (task->batcher) {
     CancelItem(task, cause);
   } else if (worker == nullptr) {
-    OnResult(task, cause);
-    queue_.ForgetDoneTask();
+    OnResult(queue_.Remove(*task), cause);
   } else {
     OnResult(task, cause);
     worker->Interrupt(*task);
@@ -174,22 +192,52 @@ void PoolCore::Cancel(const TaskPtr& task) {
   EndIfClosed();
 }
 
-void PoolCore::FailQueued(const std::vector<TaskPtr>& tasks,
-                          const absl::Status& cause) {
+void PoolCore::CancelUnstarted(const LinkedList<Task, &Task::map_link>& tasks) {
+  Reactor::AssertHeld();
+  // All are taken back first, since the workers go on starting them meanwhile.
+  bool took_back = false;
   for (const TaskPtr& task : tasks) {
-    queue_.ForgetDoneTask();
-    OnResult(task, cause);
+    task->retries_left = 0;
+    if (const std::optional<int> holder = task->holder();
+        holder && !task->done()) {
+      slots_[*holder].worker->TakeBackUnstarted();
+      took_back = true;
+    }
+  }
+  for (const TaskPtr& task : tasks) {
+    if (!task->done() && !task->holder()) Cancel(task);
+  }
+  if (!took_back) return;
+  for (const Slot& slot : slots_) {
+    if (slot.worker) OnProgress(*slot.worker);
   }
 }
 
-void PoolCore::ScheduleCallback(TaskPtr task, TaskCallback callback) {
+void PoolCore::FailQueued(TaskQueue::QueueId queue, const absl::Status& cause) {
+  while (Task* task = queue_.Peek(queue)) OnResult(queue_.Remove(*task), cause);
+}
+
+void PoolCore::FailAllWaiting(const absl::Status& cause) {
+  FailQueued(std::nullopt, cause);
+  for (int index = 0; index < std::ssize(slots_); ++index) {
+    FailQueued(index, cause);
+  }
+  for (const std::shared_ptr<Batcher>& batcher : batchers_) {
+    while (const TaskPtr item = batcher->PopFront()) OnResult(item, cause);
+  }
+  UpdateBatchers();
+}
+
+void PoolCore::ScheduleCallbacks(const TaskPtr& task) {
   Reactor::AssertHeld();
-  ++pending_callbacks_;
-  internal::ScheduleCallback(std::move(task), std::move(callback),
-                             [self = shared_from_this()] {
-                               --self->pending_callbacks_;
-                               self->EndIfClosed();
-                             });
+  for (CallbackJob& job : task->callbacks) {
+    ++pending_callbacks_;
+    job.after = [self = shared_from_this()] {
+      --self->pending_callbacks_;
+      self->EndIfClosed();
+    };
+  }
+  internal::ScheduleCallbacks(task);
 }
 
 // Spins briefly before it sleeps, since a wake-up takes longer than a tiny

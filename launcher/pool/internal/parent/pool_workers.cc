@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/cpus.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/pool/internal/parent/callback_thread.h"
@@ -31,6 +32,11 @@ PoolCore::PoolCore(PoolOptions options, WorkerPlan worker_plan)
 
 absl::Status PoolCore::Resize(int size) {
   Reactor::AssertHeld();
+  TINE_RETURN_IF_ERROR(CatchOutOfMemory([&] {
+    queue_.AddWorkers(size);
+    idle_.reserve(size);
+    while (std::cmp_less(slots_.size(), size)) slots_.emplace_back();
+  }));
   const int before = std::exchange(size_, size);
   for (int index = size; index < before; ++index) {
     Slot& slot = slots_[index];
@@ -42,7 +48,6 @@ absl::Status PoolCore::Resize(int size) {
       StartWorker(index).IgnoreError();
     }
   }
-  while (std::cmp_less(slots_.size(), size)) slots_.emplace_back();
   absl::Status status;
   for (int index = before; index < size; ++index) {
     status.Update(StartWorker(index));
@@ -55,12 +60,13 @@ absl::Status PoolCore::Resize(int size) {
 absl::Status PoolCore::StartWorker(int index) {
   Slot& slot = slots_[index];
   if (index >= size_) {
-    FailQueued(
-        queue_.TasksIn(index),
-        FailureStatus({.kind = Failure::Kind::kCancelled},
-                      absl::StrCat("The pool shrank, and no longer has "
-                                   "the worker that the task asked for, ",
-                                   index)));
+    FailQueued(index, CatchOutOfMemory([&] {
+                 return FailureStatus(
+                     {.kind = Failure::Kind::kCancelled},
+                     absl::StrCat("The pool shrank, and no longer has "
+                                  "the worker that the task asked for, ",
+                                  index));
+               }));
     return absl::OkStatus();
   }
   if (slot.worker || phase_ == Phase::kEnding || !slot.given_up.ok() ||
@@ -72,7 +78,7 @@ absl::Status PoolCore::StartWorker(int index) {
     info.gpu = gpus[index % gpus.size()];
   }
   absl::StatusOr<std::unique_ptr<Worker>> worker =
-      Worker::Start(*this, worker_plan_.launch, info, worker_plan_.setup);
+      Worker::Start(*this, worker_plan_, info, options_.setup_timeout);
   if (!worker.ok()) {
     StartWorkerLater(index, worker.status());
     return worker.status();
@@ -95,7 +101,7 @@ void PoolCore::OnExit(Worker& worker) {
   Reactor::AssertHeld();
   const int index = worker.index();
   const std::unique_ptr<Worker> gone = std::move(slots_[index].worker);
-  idle_.erase(index);
+  SetIdle(index, false);
   --processes_;
   if (gone->ready()) {
     if (!gone->exiting()) ++totals_.workers_crashed;
@@ -104,7 +110,7 @@ void PoolCore::OnExit(Worker& worker) {
     if (!gone->WasKilled()) start_failure_.Update(gone->StartFailure());
   } else if (!gone->exiting()) {
     const absl::Status cause = gone->StartFailure();
-    if (gone->pid() == 0 && absl::IsResourceExhausted(cause)) {
+    if (gone->WasRefused()) {
       StartWorkerLater(index, cause);
     } else {
       CountFailedStart(
@@ -133,7 +139,7 @@ void PoolCore::CountFailedStart(int index, absl::Status cause,
   slot.retry.Cancel();
   slot.given_up = std::move(cause);
   start_failure_.Update(slot.given_up);
-  FailQueued(queue_.TasksIn(index), slot.given_up);
+  FailQueued(index, slot.given_up);
   FailIfNoWorkerIsLeft();
   EndIfClosed();
 }
@@ -146,8 +152,7 @@ void PoolCore::FailIfNoWorkerIsLeft() {
   // The setup's arguments may hold a channel's end, whose reader would
   // otherwise wait for ever.
   worker_plan_.setup.reset();
-  FailQueued(queue_.AllTasks(), failure_);
-  FailWaitingItems(failure_);
+  FailAllWaiting(failure_);
 }
 
 void PoolCore::RequestClose() {
@@ -176,9 +181,11 @@ void PoolCore::RequestStop(absl::Duration grace) {
   phase_ = Phase::kEnding;
   idle_.clear();
   const auto stopped = [](pid_t pid) {
-    return FailureStatus({.kind = Failure::Kind::kCancelled, .pid = pid},
-                         "The pool was stopped or destroyed before the task "
-                         "ended. Close it to finish its tasks");
+    return CatchOutOfMemory([&] {
+      return FailureStatus({.kind = Failure::Kind::kCancelled, .pid = pid},
+                           "The pool was stopped or destroyed before the task "
+                           "ended. Close it to finish its tasks");
+    });
   };
   for (Slot& slot : slots_) {
     slot.retry.Cancel();
@@ -187,8 +194,7 @@ void PoolCore::RequestStop(absl::Duration grace) {
       OnResult(task, stopped(slot.worker->pid()));
     }
   }
-  FailQueued(queue_.AllTasks(), stopped(0));
-  FailWaitingItems(stopped(0));
+  FailAllWaiting(stopped(0));
 }
 
 bool PoolCore::all_started() const {

@@ -1,50 +1,56 @@
 #include "tine/launcher/pool/internal/parent/task.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/reactor/reactor.h"
 #include "tine/launcher/pool/internal/parent/batcher.h"
 
 namespace tine::internal {
 
-TaskPtr Task::Make(const Call& call, const TaskOptions& options,
-                   const PoolOptions& defaults,
-                   std::shared_ptr<Batcher> batcher) {
-  if (batcher && options.worker) {
-    return Failed(absl::InvalidArgumentError(
-        "An item of a batched function cannot ask for a worker"));
-  }
-  if (batcher && !batcher->status().ok()) return Failed(batcher->status());
-  auto task = std::make_shared<Task>();
-  task->name = options.name;
-  task->timeout = options.timeout.value_or(defaults.task_timeout);
-  task->retries_left = options.retries.value_or(defaults.retries);
-  task->worker = options.worker;
-  if (task->timeout <= absl::ZeroDuration() || task->retries_left < 0) {
-    return Failed(absl::InvalidArgumentError(
-        "A task's timeout must be positive, and its retries 0 or more"));
-  }
-  // An attempt may write to its arguments, and the next must not see that. Any
-  // item may be attempted again, if its batch fails.
-  const Destination destination = batcher || task->retries_left > 0
-                                      ? Destination::kReadersInTurn
-                                      : Destination::kOneReader;
-  absl::StatusOr<Message> message =
-      batcher ? EncodeMessage(destination, call.write_arguments)
-              : EncodeCall(call, destination);
-  if (!message.ok()) return Failed(message.status());
-  task->call = *std::move(message);
-  task->batcher = std::move(batcher);
-  return task;
+TaskPtr Task::New() try {
+  return std::make_shared<Task>();
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }
 
-TaskPtr Task::Failed(absl::Status error) {
-  auto task = std::make_shared<Task>();
-  task->result.Set(std::move(error));
-  return task;
+void Task::Encode(const Call& what, const TaskOptions& options,
+                  const PoolOptions& defaults,
+                  std::shared_ptr<Batcher> function) {
+  absl::Status status = CatchOutOfMemory([&]() -> absl::Status {
+    // A call with no thunk is an item, whose batcher could not be allocated.
+    if (what.thunk == nullptr && function == nullptr) return OutOfMemoryError();
+    if (function && options.worker) {
+      return absl::InvalidArgumentError(
+          "An item of a batched function cannot ask for a worker");
+    }
+    if (function) TINE_RETURN_IF_ERROR(function->status());
+    name = options.name;
+    timeout = options.timeout.value_or(defaults.task_timeout);
+    retries_left = options.retries.value_or(defaults.retries);
+    worker = options.worker;
+    if (timeout <= absl::ZeroDuration() || retries_left < 0) {
+      return absl::InvalidArgumentError(
+          "A task's timeout must be positive, and its retries 0 or more");
+    }
+    // An attempt may write to its arguments, and the next must not see that.
+    // Any item may be attempted again, if its batch fails.
+    const Destination destination = function || retries_left > 0
+                                        ? Destination::kReadersInTurn
+                                        : Destination::kOneReader;
+    absl::StatusOr<Message> message =
+        function ? EncodeMessage(destination, what.write_arguments)
+                 : EncodeCall(what, destination);
+    if (!message.ok()) return message.status();
+    call = *std::move(message);
+    batcher = std::move(function);
+    return absl::OkStatus();
+  });
+  if (!status.ok()) result.Set(std::move(status));
 }
 
 void Task::DropEndedItems() {
@@ -58,9 +64,9 @@ void Task::DropEndedItems() {
   for (const TaskPtr& item : items) timeout = std::min(timeout, item->timeout);
 }
 
-bool Task::is_assigned() const {
+std::optional<int> Task::holder() const {
   const TaskPtr call_of_batch = batch.lock();
-  return (call_of_batch ? call_of_batch->assigned_to : assigned_to).has_value();
+  return call_of_batch ? call_of_batch->assigned_to : assigned_to;
 }
 
 std::string Task::Describe() const {
@@ -71,10 +77,8 @@ std::string Task::Describe() const {
 void Task::StopReporting() {
   Reactor::AssertHeld();
   const std::shared_ptr<FinishedList> list = std::move(report_to);
-  if (!listed_at) return;
-  const auto position = *listed_at;
-  listed_at.reset();
-  list->tasks.erase(position);
+  if (!finished_link.listed()) return;
+  const TaskPtr alive = list->tasks.Remove(*this);
   list->flag.Set(!list->tasks.empty());
 }
 
@@ -82,7 +86,7 @@ void Report(const TaskPtr& task) {
   Reactor::AssertHeld();
   if (task->report_to == nullptr) return;
   FinishedList& list = *task->report_to;
-  task->listed_at = list.tasks.insert(list.tasks.end(), task);
+  list.tasks.PushBack(task);
   list.flag.Set(true);
 }
 

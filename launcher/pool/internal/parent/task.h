@@ -16,8 +16,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tine/launcher/internal/reactor/ready_flag.h"
+#include "tine/launcher/internal/transport/deadline.h"
 #include "tine/launcher/pool/future.h"
 #include "tine/launcher/pool/internal/mailbox.h"
+#include "tine/launcher/pool/internal/parent/linked_list.h"
 #include "tine/launcher/pool/options.h"
 #include "tine/launcher/process/internal/call/call_message.h"
 
@@ -28,22 +30,28 @@ class PoolCore;
 
 using TaskPtr = std::shared_ptr<Task>;
 
-// Tasks that have ended, in the order in which they did, until TakeFinished or
-// an unordered map takes them.
-struct FinishedList {
-  std::list<TaskPtr> tasks;
-  ReadyFlag flag;
+struct FinishedList;
+
+// A future's callback. It is made in a list of its own and spliced from there,
+// so that the end of a task allocates nothing.
+struct CallbackJob {
+  TaskCallback callback;
+  // These two are set once the task has ended. `after` runs under the reactor's
+  // lock when the callback has returned.
+  TaskPtr task = nullptr;
+  absl::AnyInvocable<void()> after = nullptr;
 };
+using CallbackJobs = std::list<CallbackJob>;
 
 struct Task {
-  // Encodes the call; or, with a `batcher`, only its arguments, as an item for
+  // A blank task, or null if there is no memory for one.
+  static TaskPtr New();
+
+  // Encodes the call; or, with a `function`, only its arguments, as an item for
   // that batched function. Call it without the reactor's lock. If encoding
   // fails or the options are wrong, the task is done at once, with that error.
-  static TaskPtr Make(const Call& call, const TaskOptions& options,
-                      const PoolOptions& defaults,
-                      std::shared_ptr<Batcher> batcher);
-  // A task that is done already, with `error`.
-  static TaskPtr Failed(absl::Status error);
+  void Encode(const Call& what, const TaskOptions& options,
+              const PoolOptions& defaults, std::shared_ptr<Batcher> function);
 
   bool done() const { return result.has_value(); }
 
@@ -63,8 +71,8 @@ struct Task {
   // takes its id, name and timeout from the rest.
   void DropEndedItems();
 
-  // Whether a worker has been sent this task, or the batch that it is in.
-  bool is_assigned() const;
+  // The worker that has been sent this task, or the batch that it is in.
+  std::optional<int> holder() const;
 
   // "task 7", or "task 7 (name)".
   std::string Describe() const;
@@ -84,6 +92,8 @@ struct Task {
   std::weak_ptr<PoolCore> pool;
   // The index of the worker that the task has been sent to, if any.
   std::optional<int> assigned_to;
+  // The task's number among those sent to that worker; see mailbox.h.
+  uint64_t sequence = 0;
   // How many workers died with this task next in their queue, before they could
   // start it.
   int deaths_before_start = 0;
@@ -91,13 +101,29 @@ struct Task {
   // For an item: its function, and its batch once it has been put in one.
   std::shared_ptr<Batcher> batcher;
   std::weak_ptr<Task> batch;
+  // For an item: when it has waited long enough for others to join it.
+  Deadline due;
   // For a batch: its items, some of which may have ended.
   std::vector<TaskPtr> items;
 
   HeldResult result;
-  std::vector<TaskCallback> callbacks;
+  CallbackJobs callbacks;
   std::shared_ptr<FinishedList> report_to;
-  std::optional<std::list<TaskPtr>::iterator> listed_at;
+
+  // The task's place in the pool's queue, a batcher or a worker; in
+  // `report_to`; and in its map, whose own thread uses that without the lock.
+  Link<Task> pool_link;
+  Link<Task> finished_link;
+  Link<Task> map_link;
+};
+
+using TaskList = LinkedList<Task, &Task::pool_link>;
+
+// Tasks that have ended, in the order in which they did, until TakeFinished or
+// an unordered map takes them.
+struct FinishedList {
+  LinkedList<Task, &Task::finished_link> tasks;
+  ReadyFlag flag;
 };
 
 // Adds a task that is done to its `report_to`, if it has one.

@@ -1,13 +1,11 @@
-// The tasks that wait for a worker, in order. It does no I/O and takes no lock.
+// The tasks that wait for a worker, in order. It does no I/O and takes no lock,
+// and only AddWorkers allocates.
 
 #ifndef TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_QUEUE_H_
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_TASK_QUEUE_H_
 
 #include <cstddef>
-#include <deque>
-#include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "tine/launcher/pool/internal/parent/task.h"
@@ -20,9 +18,10 @@ class TaskQueue {
  public:
   using QueueId = std::optional<int>;
 
-  // How many tasks wait, not counting those that are done.
-  size_t size() const { return size_; }
+  // Makes sure that there is a queue for each index below `count`.
+  void AddWorkers(size_t count);
 
+  size_t size() const { return size_; }
   // Like size(), but a batch counts as its items that have not ended.
   size_t CountWithItems() const;
 
@@ -31,24 +30,21 @@ class TaskQueue {
   // finished.
   void PushFront(TaskPtr task);
 
-  // The first task of a queue that is not done, or null.
-  const Task* Peek(QueueId queue);
-  // Removes the task that Peek has just found.
-  TaskPtr Pop(QueueId queue);
-
-  // Call this when a queued task ends, as by cancellation. It stops counting at
-  // once, and is removed when it reaches the front.
-  void ForgetDoneTask() { --size_; }
-
-  // These two list the tasks that are not done, and leave them queued.
-  std::vector<TaskPtr> TasksIn(QueueId queue) const;
-  std::vector<TaskPtr> AllTasks() const;
+  // The first task of a queue, or null.
+  Task* Peek(QueueId queue) { return ListOf(queue).front(); }
+  // `task` must be queued.
+  TaskPtr Remove(Task& task);
 
  private:
-  std::map<QueueId, std::deque<TaskPtr>> queues_;
+  TaskList& ListOf(QueueId queue) {
+    return queue ? for_worker_[*queue] : common_;
+  }
+
+  TaskList common_;
+  std::vector<TaskList> for_worker_;
   size_t size_ = 0;
-  std::set<const Task*>
-      batches_;  // Those of the queued tasks that are batches.
+  // How many of the tasks in `common_` are batches.
+  size_t batches_ = 0;
 };
 
 }  // namespace tine::internal

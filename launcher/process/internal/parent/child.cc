@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <new>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/internal/lease_import.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/protocol.h"
@@ -21,6 +23,11 @@ namespace {
 // The same on every architecture, and missing from older headers.
 constexpr int kPidfdSendSignalCall = 424;
 constexpr int kPidfdOpenCall = 434;
+
+// SIGKILL does not end a process that is frozen or waits for a dead mount, and
+// a debugger can hide its exit. A killed process runs no more of its own code,
+// so nothing need wait for it for longer than this.
+constexpr absl::Duration kLongestDeath = absl::Seconds(10);
 
 constexpr size_t kMostCrashText = 16 << 10;
 
@@ -72,27 +79,31 @@ absl::Status Child::SendStart(const Surroundings& surroundings,
   return Send(FrameType::kCall, 0, call);
 }
 
-void Child::Send(Packet packet) {
+absl::Status Child::Send(Packet packet) {
   Reactor::AssertHeld();
-  connection_.Send(std::move(packet));
+  return connection_.Send(std::move(packet));
 }
 
 absl::Status Child::Send(FrameType type, uint64_t id, const Message& message) {
   TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, id, message));
-  Send(std::move(packet));
-  return absl::OkStatus();
+  return Send(std::move(packet));
 }
 
 void Child::SetPid(pid_t pid) {
   pid_ = pid;
   const ForkGuard guard;
   const auto fd = static_cast<int>(syscall(kPidfdOpenCall, pid, 0));
-  if (fd >= 0) pidfd_ = Descriptor::Adopt(guard, OnFork::kClose, fd);
+  if (fd < 0) return;
+  // Without a pidfd, the exit is polled for.
+  CatchOutOfMemory([&] {
+    pidfd_ = Descriptor::Adopt(guard, OnFork::kClose, fd);
+  }).IgnoreError();
 }
 
-absl::Status Child::Signal(int signal) {
+absl::Status Child::Signal(int signal) try {
   Reactor::AssertHeld();
   if (exited() || pid_ == 0) return absl::OkStatus();
+  if (signal == SIGKILL) ReportExitAfter(kLongestDeath, {.signal = SIGKILL});
   // A pidfd cannot hit a stranger that got the pid after another reaped it.
   if (pidfd_ &&
       syscall(kPidfdSendSignalCall, pidfd_->get(), signal, nullptr, 0) == 0) {
@@ -105,6 +116,8 @@ absl::Status Child::Signal(int signal) {
   // The lifeline kills with the rights that the child had at its start.
   if (signal == SIGKILL) lifeline_ = {};
   return ErrnoError(error, absl::StrCat("signal process ", pid_));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 void Child::RequestStop(absl::Duration grace) {
@@ -114,9 +127,19 @@ void Child::RequestStop(absl::Duration grace) {
   Signal(SIGTERM).IgnoreError();
   // A stopped process would never act on the SIGTERM.
   Signal(SIGCONT).IgnoreError();
+  KeepRunning();
   if (const Deadline when = DeadlineAfter(grace); when < kill_timer_.when()) {
     kill_timer_.Set(when, [this] { Signal(SIGKILL).IgnoreError(); });
   }
+}
+
+void Child::KeepRunning() {
+  Reactor::AssertHeld();
+  if (exited()) return;
+  continue_timer_.Set(DeadlineAfter(kContinueInterval), [this] {
+    if (pid_ != 0) Signal(SIGCONT).IgnoreError();
+    KeepRunning();
+  });
 }
 
 void Child::Abort(absl::Status cause) {
@@ -132,7 +155,9 @@ void Child::OnFrame(Frame& frame) {
     result_.Set(ErrorFromMessage(frame.message));
   } else if (frame.type == FrameType::kCrashText) {
     if (frame.message.ok() && crash_text_.size() < kMostCrashText) {
-      crash_text_.append(frame.message->body, 0, kMostCrashText);
+      CatchOutOfMemory([&] {
+        crash_text_.append(frame.message->body, 0, kMostCrashText);
+      }).IgnoreError();
     }
   } else if (frame.type == FrameType::kLingering) {
     OnLingering(frame.message);
@@ -148,10 +173,17 @@ void Child::OnLingering(const absl::StatusOr<Message>& report) {
     std::tie(exit.exit_code, exit.cpu_time, exit.peak_memory_bytes) = *fields;
   }
   // By a timer, since ReportExit closes the connection that is calling this.
-  linger_timer_.Set(Clock::now(), [this, exit] {
+  ReportExitAfter(absl::ZeroDuration(), exit);
+}
+
+void Child::ReportExitAfter(absl::Duration wait, const ExitInfo& exit) {
+  const Deadline when = DeadlineAfter(wait);
+  if (when >= report_timer_.when()) return;
+  exit_to_report_ = exit;
+  report_timer_.Set(when, [this] {
     // The child must be reaped when it really exits, even if no caller waits.
     Reactor::Get().StartBackgroundThread().IgnoreError();
-    ReportExit(exit);
+    ReportExit(exit_to_report_);
   });
 }
 
@@ -162,7 +194,6 @@ void Child::Finish(const ExitInfo& exit) {
   // Closing the lifeline kills what is left of the child's process group.
   lifeline_ = {};
   if (!exited()) connection_.Drain();
-  linger_timer_.Cancel();
   pidfd_ = nullptr;
   OnFinish();
   if (!exited()) ReportExit(exit);
@@ -174,20 +205,26 @@ void Child::ReportExit(const ExitInfo& exit) {
   output_.Finish();
   error_output_.Finish();
   kill_timer_.Cancel();
-  if (pid_ != 0) ForgetBuffersOf(pid_);
+  continue_timer_.Cancel();
+  report_timer_.Cancel();
+  if (pid_ != 0) {
+    CatchOutOfMemory([this] { ForgetBuffersOf(pid_); }).IgnoreError();
+  }
   exit_flag_.Set(true);
   Listener listener = std::exchange(listener_, {});
   if (listener.on_exit) listener.on_exit();
 }
 
 absl::Status Child::DeathStatus(std::string_view who,
-                                std::string_view when) const {
+                                std::string_view when) const try {
   if (!abort_cause_.ok()) return abort_cause_;
   const ExitInfo exit = exit_.value_or(ExitInfo());
   return FailureStatus(
       {.pid = pid_, .exit_code = exit.exit_code, .signal = exit.signal},
       absl::StrCat(who, " ", pid_, " ", DescribeExit(exit), when,
                    PrintableLines(crash_text_)));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace tine::internal

@@ -2,8 +2,10 @@
 //
 // Every method needs the reactor's lock. A Child holds a reference to itself
 // until its process has been reaped. After that it has no part in the reactor,
-// and may be destroyed without the lock. A child that lingers (child/linger.h)
-// counts as exited before it is reaped.
+// and may be destroyed without the lock. A child that lingers (child/linger.h),
+// or that outlasts SIGKILL, counts as exited before it is reaped.
+//
+// Once a child has been started, no method throws.
 
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_CHILD_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_CHILD_H_
@@ -46,6 +48,9 @@ struct LaunchPlan {
   std::vector<std::string> fork_safe_threads = {};
 };
 
+// How often a process that tine waits for is sent SIGCONT.
+inline constexpr absl::Duration kContinueInterval = absl::Milliseconds(100);
+
 class Child : public std::enable_shared_from_this<Child> {
  public:
   // Both callbacks run only from the reactor's handlers, never inside a call on
@@ -83,13 +88,26 @@ class Child : public std::enable_shared_from_this<Child> {
   DescriptorPtr socket() const {
     return pid_ == 0 ? nullptr : connection_.socket();
   }
-  virtual void Send(Packet packet);
+  virtual absl::Status Send(Packet packet);
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
+
+  bool has_backlog() const { return connection_.has_backlog(); }
+  bool congested() const { return connection_.congested(); }
 
   // Sends a signal. Does nothing once the child has exited.
   virtual absl::Status Signal(int signal);
   // Sends SIGTERM now, and SIGKILL after `grace`; only SIGKILL if that is zero.
   void RequestStop(absl::Duration grace);
+  // Kills the child because tine cannot go on with it. DeathStatus then gives
+  // `cause`.
+  void Abort(absl::Status cause);
+  // For a child that was sent SIGKILL: stops waiting for it to die.
+  void AssumeKilled() {
+    ReportExitAfter(kContinueInterval, {.signal = SIGKILL});
+  }
+  // Sends SIGCONT at intervals until the exit, for a child that has been asked
+  // to exit and could not if it were stopped.
+  void KeepRunning();
 
  protected:
   Child();
@@ -100,8 +118,6 @@ class Child : public std::enable_shared_from_this<Child> {
   absl::Status SendStart(const Surroundings& surroundings, const Message& call);
   void KeepAliveUntilExit() { self_ = shared_from_this(); }
   void SetPid(pid_t pid);
-  // Kills the child because tine itself failed. DeathStatus then gives `cause`.
-  void Abort(absl::Status cause);
   // A subclass calls this when the process is gone. It kills the rest of the
   // process group, reads the frames that are left, and tells the listener.
   void Finish(const ExitInfo& exit);
@@ -119,6 +135,9 @@ class Child : public std::enable_shared_from_this<Child> {
 
  private:
   void OnLingering(const absl::StatusOr<Message>& report);
+  // Counts the child as exited after `wait`, although its process is still
+  // there.
+  void ReportExitAfter(absl::Duration wait, const ExitInfo& exit);
   void ReportExit(const ExitInfo& exit);
 
   std::shared_ptr<Child> self_;
@@ -130,7 +149,9 @@ class Child : public std::enable_shared_from_this<Child> {
   OutputCapture output_;
   OutputCapture error_output_;
   Reactor::Timer kill_timer_;
-  Reactor::Timer linger_timer_;
+  Reactor::Timer continue_timer_;
+  Reactor::Timer report_timer_;
+  ExitInfo exit_to_report_;
   bool finished_ = false;
   HeldResult result_;
   absl::Status abort_cause_;

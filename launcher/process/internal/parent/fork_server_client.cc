@@ -1,11 +1,17 @@
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 
+#include <algorithm>
 #include <csignal>
+#include <new>
 
+#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/child/fork_server_main.h"
 #include "tine/launcher/process/internal/parent/direct_child.h"
+#include "tine/launcher/process/internal/parent/process_state.h"
 #include "tine/launcher/process/internal/parent/served_child.h"
 #include "tine/launcher/process/internal/parent/start.h"
 #include "tine/serialization/internal/typed_message.h"
@@ -13,13 +19,21 @@
 namespace tine::internal {
 namespace {
 
+// How long a server that owes news may stay stopped despite SIGCONT, as under a
+// debugger, and how long it may sleep, as in a frozen cgroup or a stuck fork
+// handler. One that runs or waits for a disk may just have a large fork to
+// make.
+constexpr absl::Duration kLongestStop = absl::Seconds(2);
+constexpr absl::Duration kLongestSleep = absl::Seconds(10);
+
 struct DefaultServer {
   std::shared_ptr<ForkServerClient> client;
 };
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<ForkServerClient>> ForkServerClient::Default() {
+absl::StatusOr<std::shared_ptr<ForkServerClient>>
+ForkServerClient::Default() try {
   Reactor::AssertHeld();
   std::shared_ptr<ForkServerClient>& client =
       PerProcess<DefaultServer>().client;
@@ -42,6 +56,8 @@ absl::StatusOr<std::shared_ptr<ForkServerClient>> ForkServerClient::Default() {
   }
   TINE_RETURN_IF_ERROR(client->EnsureRunning());
   return client;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 bool ForkServerClient::DefaultBecomesReady(Reactor::Lock& lock) {
@@ -49,6 +65,7 @@ bool ForkServerClient::DefaultBecomesReady(Reactor::Lock& lock) {
   const std::shared_ptr<ForkServerClient>& client =
       PerProcess<DefaultServer>().client;
   if ((client != nullptr && client->refused_) || !Default().ok()) return false;
+  client->ExpectNews();
   Reactor::Get().RunUntil(
       lock, [&] { return client->ready() || !client->running(); },
       DeadlineAfter(kLongestStart));
@@ -66,6 +83,7 @@ absl::Status ForkServerClient::Start(Reactor::Lock& lock) {
   Reactor::AssertHeld();
   TINE_ASSIGN_OR_RETURN(const Message call, MainCall());
   TINE_RETURN_IF_ERROR(Adopt(StartChild(lock, plan_, call)));
+  ExpectNews();
   if (plan_.method == StartMethod::kFork) {
     plan_.surroundings = {};
     preload_.reset();
@@ -108,9 +126,53 @@ absl::StatusOr<uint64_t> ForkServerClient::RequestFork(
   TINE_RETURN_IF_ERROR(EnsureRunning());
   TINE_ASSIGN_OR_RETURN(const Message message, ToMessage(request));
   const uint64_t id = next_id_++;
-  TINE_RETURN_IF_ERROR(process_->Send(FrameType::kForkRequest, id, message));
   children_[id] = &child;
+  if (absl::Status sent = process_->Send(FrameType::kForkRequest, id, message);
+      !sent.ok()) {
+    children_.erase(id);
+    return sent;
+  }
+  ExpectNews();
   return id;
+}
+
+void ForkServerClient::ExpectNews() {
+  Reactor::AssertHeld();
+  if (!running() || silence_timer_.when() != kNever) return;
+  silence_timer_.Set(DeadlineAfter(kContinueInterval),
+                     [this] { CheckForSilence(); });
+}
+
+void ForkServerClient::CheckForSilence() {
+  if (ready_ && std::ranges::none_of(children_, [](const auto& entry) {
+        return entry.second->awaits_server();
+      })) {
+    return;
+  }
+  ExpectNews();
+  if (pid() == 0) return;
+  const ProcessState state = ReadProcessState(pid()).value_or(ProcessState());
+  if (state.is_stopped()) {
+    process_->Signal(SIGCONT).IgnoreError();
+    stopped_for_ += kContinueInterval;
+  } else {
+    stopped_for_ = absl::ZeroDuration();
+  }
+  // Until it is ready, the server runs the user's code, which may sleep.
+  if (state.is_asleep() && ready_ && !process_->congested()) {
+    asleep_for_ += kContinueInterval;
+  }
+  if (stopped_for_ < kLongestStop && asleep_for_ < kLongestSleep) return;
+  process_->Abort(CatchOutOfMemory([this] {
+    return FailureStatus(
+        {.pid = pid(), .signal = SIGKILL},
+        absl::StrCat(
+            "The forkserver, process ", pid(),
+            ", was killed because it did not answer. A debugger, a frozen "
+            "cgroup or a pthread_atfork handler may have held it"));
+  }));
+  // Whatever held the server may hide its exit too.
+  process_->AssumeKilled();
 }
 
 void ForkServerClient::Forget(uint64_t id) {
@@ -128,13 +190,18 @@ bool ForkServerClient::Release() {
 }
 
 void ForkServerClient::OnFrame(Frame& frame) {
+  stopped_for_ = asleep_for_ = absl::ZeroDuration();
   if (frame.type == FrameType::kReady) {
     ready_ = true;
     return;
   }
-  if (frame.type == FrameType::kForked) return;
-  const auto child = children_.extract(frame.id);
-  if (!child) return;
+  const auto found = children_.find(frame.id);
+  if (found == children_.end()) return;
+  if (frame.type == FrameType::kForked) {
+    return found->second->OnForked(
+        FromMessage<pid_t>(frame.message).value_or(0));
+  }
+  const auto child = children_.extract(found);
   if (frame.type == FrameType::kForkRefused) {
     return child.mapped()->OnRefused(ErrorFromMessage(frame.message));
   }
@@ -149,11 +216,18 @@ void ForkServerClient::OnFrame(Frame& frame) {
 void ForkServerClient::OnExit() {
   const std::shared_ptr<Child> process = std::exchange(process_, nullptr);
   ready_ = false;
-  // An error that it returned, unlike a kill, would only happen again.
-  refused_ = process->result().has_value();
-  death_ = refused_ ? process->result().Take().status()
+  silence_timer_.Cancel();
+  stopped_for_ = asleep_for_ = absl::ZeroDuration();
+  const bool returned = process->result().has_value();
+  death_ = returned ? process->result().Take().status()
                     : process->DeathStatus("The forkserver, process", "");
-  if (death_.ok()) death_ = absl::DataLossError("The forkserver misbehaved");
+  if (death_.ok()) {
+    death_ = CatchOutOfMemory(
+        [] { return absl::DataLossError("The forkserver misbehaved"); });
+  }
+  // An error that it returned would only happen again, unlike a kill or a
+  // shortage.
+  refused_ = returned && !absl::IsResourceExhausted(death_);
   const absl::Status cause = death_;
   for (const auto& [id, child] : std::exchange(children_, {})) {
     child->OnServerLost(cause, refused_);
@@ -162,6 +236,7 @@ void ForkServerClient::OnExit() {
 
 ForkServerLease::~ForkServerLease() {
   if (!server_) return;
+  const DeferCancellation defer;
   Reactor::Lock lock = Reactor::Acquire();
   if (server_->Release()) {
     Reactor::Get().RunUntil(lock, [&] { return !server_->running(); }, kNever);

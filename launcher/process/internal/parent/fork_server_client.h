@@ -51,6 +51,11 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   // has died. Returns the id by which the server's replies name that child.
   absl::StatusOr<uint64_t> RequestFork(ServedChild& child,
                                        const ForkRequest& request);
+  // Whether the server is ready, and no request still waits in this process.
+  bool has_every_request() const { return ready_ && !process_->has_backlog(); }
+  // Watches the server for as long as it owes news. It is sent SIGCONT in case
+  // it is stopped, and is killed if it stays silent all the same.
+  void ExpectNews();
   // Stops passing the server's replies to the child with that id.
   void Forget(uint64_t id);
 
@@ -64,6 +69,7 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   absl::StatusOr<Message> MainCall() const;
   void OnFrame(Frame& frame);
   void OnExit();
+  void CheckForSilence();
 
   LaunchPlan plan_;
   std::optional<Message> preload_;
@@ -75,6 +81,11 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   // How long the server waits for its other threads to end before it refuses.
   absl::Duration wait_for_threads_ = absl::Seconds(1);
   absl::Status death_;
+  Reactor::Timer silence_timer_;
+  // How long the server has been seen stopped, or asleep, since its last news.
+  // Checks are counted, not the clock, as this process may be stopped too.
+  absl::Duration stopped_for_;
+  absl::Duration asleep_for_;
   uint64_t next_id_ = 1;
   std::unordered_map<uint64_t, ServedChild*> children_;
 };

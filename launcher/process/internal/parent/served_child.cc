@@ -7,15 +7,15 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
-#include <string>
+#include <new>
+#include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "tine/core/os/internal/proc_file.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
+#include "tine/launcher/process/internal/parent/process_state.h"
 #include "tine/launcher/process/internal/protocol.h"
 
 namespace tine::internal {
@@ -27,20 +27,8 @@ constexpr int kMostAttempts = 5;
 // is stuck.
 constexpr absl::Duration kLongestWaitForFork = absl::Seconds(1);
 
-// The fields of /proc/PID/stat after the name: the state, the parent's pid and
-// so on. Empty if there is no such process.
-std::string StatFields(pid_t pid) {
-  const std::string stat = ReadProcFile(absl::StrCat("/proc/", pid, "/stat"));
-  const size_t name_end = stat.rfind(") ");
-  return name_end == std::string::npos ? "" : stat.substr(name_end + 2);
-}
-
-// An orphan may stay a zombie for ever, in a container whose init does not
-// reap.
-bool HasEnded(pid_t pid) {
-  if (kill(pid, 0) != 0 && errno == ESRCH) return true;
-  return StatFields(pid).starts_with('Z');
-}
+// How long a process that was forked just before its server died has to say so.
+constexpr absl::Duration kLongestWaitForOrphan = absl::Seconds(10);
 
 }  // namespace
 
@@ -55,21 +43,43 @@ absl::Status ServedChild::Start(std::shared_ptr<ForkServerClient> server,
   return absl::OkStatus();
 }
 
-absl::Status ServedChild::Request() {
+absl::Status ServedChild::Request() try {
   ++attempts_;
   TINE_ASSIGN_OR_RETURN(DescriptorPtr socket, connection().Open());
   TINE_RETURN_IF_ERROR(connection().Listen());
   TINE_ASSIGN_OR_RETURN(
       id_, server_->RequestFork(
                *this, {std::move(socket), lifeline()[0], lifeline()[1]}));
-  for (const Packet& packet : unconfirmed_) Child::Send(packet);
   server_lost_ = absl::OkStatus();
+  give_up_.Cancel();
+  // Descriptors in the packets of a process that does not exist yet count
+  // against the user's limit on those in flight. Sent ahead of the request,
+  // they could keep it from ever going.
+  sends_early_ = server_->has_every_request();
+  if (!sends_early_) return absl::OkStatus();
+  if (absl::Status sent = SendUnconfirmed(); !sent.ok()) Abort(std::move(sent));
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-void ServedChild::Send(Packet packet) {
-  if (pid() == 0 && !exited()) unconfirmed_.push_back(packet);
-  Child::Send(std::move(packet));
+absl::Status ServedChild::SendUnconfirmed() try {
+  for (const Packet& packet : unconfirmed_) {
+    TINE_RETURN_IF_ERROR(Child::Send(packet));
+  }
+  return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::Status ServedChild::Send(Packet packet) try {
+  if (pid() == 0 && !exited()) {
+    unconfirmed_.push_back(packet);
+    if (!sends_early_) return absl::OkStatus();
+  }
+  return Child::Send(std::move(packet));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 // The server reaps a child before it reports the exit, so while that report is
@@ -82,9 +92,8 @@ bool ServedChild::WasReapedByServer() {
       connection().PeerIsThere()) {
     return false;
   }
-  const std::string fields = StatFields(pid());
-  return !fields.empty() &&
-         std::strtol(&fields[1], nullptr, 10) != server_->pid();
+  const std::optional<ProcessState> state = ReadProcessState(pid());
+  return state && state->parent != server_->pid();
 }
 
 absl::Status ServedChild::Signal(int signal) {
@@ -119,8 +128,10 @@ void ServedChild::OnServerLost(absl::Status cause, bool is_final) {
   server_lost_ = std::move(cause);
   if (is_final) attempts_ = kMostAttempts;
   if (pid() != 0) {
-    WatchOrphan();
-  } else if (!connection().is_open()) {
+    WatchForExit();
+  } else if (connection().is_open()) {
+    GiveUpAfter(kLongestWaitForOrphan);
+  } else {
     RequestAgain();
   }
 }
@@ -134,34 +145,59 @@ void ServedChild::RequestAgain() {
   if (!status.ok()) OnRefused(status);
 }
 
-void ServedChild::WatchOrphan() {
-  exit_watch_.Start(pidfd(), [this] {
-    // PID 1, or a subreaper, is now the orphan's parent and must reap it.
-    int status = 0;
-    rusage usage{};
-    if (wait4(pid(), &status, WNOHANG, &usage) == pid()) {
-      return Finish(ToExitInfo(status, usage));
-    }
-    if (pidfd() ? WaitFor(pidfd()->get(), POLLIN, Clock::now())
-                : HasEnded(pid())) {
-      Finish({});
-    }
-  });
+void ServedChild::WatchForExit() {
+  exit_watch_.Start(pidfd(), [this] { CheckForExit(); });
+}
+
+void ServedChild::CheckForExit() {
+  if (server_lost_.ok()) {
+    seen_to_end_ = seen_to_end_ || HasEnded();
+    if (seen_to_end_) server_->ExpectNews();
+    return;
+  }
+  // PID 1, or a subreaper, is now the orphan's parent and must reap it.
+  int status = 0;
+  rusage usage{};
+  if (wait4(pid(), &status, WNOHANG, &usage) == pid()) {
+    return Finish(ToExitInfo(status, usage));
+  }
+  if (HasEnded()) Finish({});
+}
+
+bool ServedChild::HasEnded() const {
+  if (pidfd()) return WaitFor(pidfd()->get(), POLLIN, Clock::now());
+  if (kill(pid(), 0) != 0 && errno == ESRCH) return true;
+  // An orphan may stay a zombie for ever, in a container whose init does not
+  // reap.
+  return ReadProcessState(pid()).value_or(ProcessState()).is_zombie();
 }
 
 void ServedChild::OnFrame(Frame& frame) {
   if (frame.type != FrameType::kStarted) return Child::OnFrame(frame);
-  if (pid() != 0 || static_cast<pid_t>(frame.id) <= 0) return;
-  SetPid(static_cast<pid_t>(frame.id));
-  unconfirmed_.clear();
+  OnForked(static_cast<pid_t>(frame.id));
+}
+
+void ServedChild::OnForked(pid_t forked) {
+  Reactor::AssertHeld();
+  if (pid() != 0 || forked <= 0) return;
+  SetPid(forked);
   give_up_.Cancel();
   if (early_signal_ != 0) Signal(early_signal_).IgnoreError();
-  if (!server_lost_.ok()) WatchOrphan();
+  if (!sends_early_) {
+    if (absl::Status sent = SendUnconfirmed(); !sent.ok())
+      Abort(std::move(sent));
+  }
+  unconfirmed_.clear();
+  // Polling for every child of a live server would cost CPU while idle.
+  if (pidfd() || !connection().is_open() || !server_lost_.ok()) WatchForExit();
 }
 
 void ServedChild::OnHangUp() {
-  exit_watch_.Hurry();
-  if (pid() == 0 && !server_lost_.ok()) RequestAgain();
+  if (pid() == 0) {
+    if (!server_lost_.ok()) RequestAgain();
+  } else if (!pidfd()) {
+    WatchForExit();
+  }
 }
 
 void ServedChild::OnFinish() {

@@ -17,15 +17,19 @@ namespace tine::internal {
 class ServedChild final : public Child {
  public:
   // Asks `server` for the process, and does not wait for it: pid() is 0 until
-  // the child's kStarted frame arrives.
+  // the server or the child has said what it is.
   absl::Status Start(std::shared_ptr<ForkServerClient> server,
                      const LaunchPlan& plan, const Message& call);
 
   using Child::Send;
-  void Send(Packet packet) override;
+  absl::Status Send(Packet packet) override;
   absl::Status Signal(int signal) override;
 
-  // ForkServerClient calls these three with the server's news.
+  // Whether the server owes news of this child: its pid, or its exit status.
+  bool awaits_server() const { return pid() == 0 || seen_to_end_; }
+
+  // ForkServerClient calls these four with the server's news.
+  void OnForked(pid_t forked);
   void OnExitReport(const ExitInfo& exit) { Finish(exit); }
   void OnRefused(absl::Status cause);
   // `cause` is why the server died. `is_final` says that it would die the same
@@ -36,7 +40,10 @@ class ServedChild final : public Child {
   absl::Status Request();
   void RequestAgain();
   void GiveUpAfter(absl::Duration wait);
-  void WatchOrphan();
+  absl::Status SendUnconfirmed();
+  void WatchForExit();
+  void CheckForExit();
+  bool HasEnded() const;
   bool WasReapedByServer();
 
   void OnFrame(Frame& frame) override;
@@ -45,9 +52,13 @@ class ServedChild final : public Child {
 
   std::shared_ptr<ForkServerClient> server_;
   uint64_t id_ = 0;
-  // The packets sent before kStarted arrived, kept to be sent again if the
+  // The packets from before the pid was known, kept to be sent again if the
   // server turns out to have died without forking.
   std::vector<Packet> unconfirmed_;
+  // Whether those have been put in the socket, or are only kept until then.
+  bool sends_early_ = false;
+  // Whether the process has ended, which the server has yet to report.
+  bool seen_to_end_ = false;
   int attempts_ = 0;
   absl::Status server_lost_;
   ExitWatch exit_watch_;

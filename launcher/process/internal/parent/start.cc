@@ -99,12 +99,14 @@ absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
   }
   const auto server =
       std::make_shared<ForkServerClient>(std::move(plan), std::move(preload));
+  // Before the server starts, so that it ends however this function does.
+  auto lease = std::make_shared<ForkServerLease>(server);
   Reactor::Lock lock = Reactor::Acquire();
   TINE_RETURN_IF_ERROR(server->Start(lock));
   Reactor::Get().RunUntil(
       lock, [&] { return server->ready() || !server->running(); }, kNever);
   if (!server->ready()) return server->death();
-  return std::make_shared<ForkServerLease>(server);
+  return lease;
 }
 
 }  // namespace tine::internal

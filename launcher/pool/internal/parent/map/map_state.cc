@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "tine/core/os/internal/out_of_memory.h"
+
 namespace tine::internal {
 namespace {
 
@@ -28,12 +30,8 @@ MapState::MapState(std::shared_ptr<PoolCore> pool,
 
 MapState::~MapState() {
   const Reactor::Lock lock = Reactor::Acquire();
-  const auto drop = [&](const TaskPtr& task) {
-    task->StopReporting();
-    if (!task->done() && !task->is_assigned()) pool_->Cancel(task);
-  };
-  std::ranges::for_each(in_order_, drop);
-  std::ranges::for_each(in_any_order_, drop);
+  for (const TaskPtr& task : sent_) task->StopReporting();
+  pool_->CancelUnstarted(sent_);
   Reactor::Get().Notify();
 }
 
@@ -58,17 +56,27 @@ std::optional<size_t> MapState::Advance() {
   Refill();
   while (ready_.empty()) {
     if (in_flight() == 0 && !source_) return std::nullopt;
+    if (in_flight() == 0 && out_of_memory_) return SkipItem();
     WaitForProgress();
     if (ready_.empty()) Refill();
   }
-  current_ = std::move(ready_.front());
-  ready_.pop_front();
+  current_ = ready_.PopFront();
   ++given_;
   return current_->map_index;
 }
 
+std::optional<size_t> MapState::SkipItem() {
+  if (source_->Next([](const absl::StatusOr<Call>& /*call*/) {})) {
+    ++given_;
+    return taken_++;
+  }
+  source_ = nullptr;
+  return std::nullopt;
+}
+
 HeldResult::Shared MapState::TakeCurrent() {
   const TaskPtr task = std::exchange(current_, nullptr);
+  if (task == nullptr) return OutOfMemoryError();
   // The pool is finished with an ordinary task, so that needs no lock.
   if (batcher_ == nullptr) return task->result.Take();
   // An item's batch may still hold the item. The result must leave it, or its
@@ -88,11 +96,12 @@ bool MapState::WantsItems() const {
 bool MapState::HasFinishedTask() const {
   Reactor::AssertHeld();
   return finished_ ? !finished_->tasks.empty()
-                   : !in_order_.empty() && in_order_.front()->done();
+                   : !sent_.empty() && sent_.front()->done();
 }
 
 bool MapState::HasNext() const {
-  return HasFinishedTask() || !ready_.empty() || (in_flight() == 0 && !source_);
+  return HasFinishedTask() || !ready_.empty() ||
+         (in_flight() == 0 && (!source_ || out_of_memory_));
 }
 
 bool MapState::CanRefill() const {
@@ -112,7 +121,8 @@ void MapState::Refill() {
         const Reactor::Lock lock = Reactor::Acquire();
         if (!earlier->HasNext()) break;
       }
-      TakeItem();
+      out_of_memory_ = !TakeItem();
+      if (out_of_memory_) break;
       if (!last_was_tiny_ || may_block || Clock::now() > enough) {
         SubmitUnsent();
         if (in_flight() >= bound_) break;
@@ -123,40 +133,38 @@ void MapState::Refill() {
   SubmitUnsent();
 }
 
-void MapState::TakeItem() {
+bool MapState::TakeItem() {
+  TaskPtr task = Task::New();
+  if (task == nullptr) return false;
   const bool taken = source_->Next([&](const absl::StatusOr<Call>& call) {
-    TaskPtr task =
-        call.ok() ? Task::Make(*call, options_.task, pool_->options(), batcher_)
-                  : Task::Failed(call.status());
+    call.ok() ? task->Encode(*call, options_.task, pool_->options(), batcher_)
+              : task->result.Set(call.status());
     task->map_index = taken_++;
     last_was_tiny_ = task->can_share_packet();
-    unsent_.push_back(std::move(task));
+    unsent_.PushBack(std::move(task));
   });
   if (!taken) source_ = nullptr;
-  if (batcher_ == nullptr) return;
+  if (batcher_ == nullptr) return true;
   // A batch cannot grow at the end of the range, nor past a small bound.
   const bool window_full = in_flight() >= bound_ &&
                            std::cmp_less(bound_, batcher_->options().max_batch);
-  if (taken && !window_full) return;
+  if (taken && !window_full) return true;
   SubmitUnsent();
   const Reactor::Lock lock = Reactor::Acquire();
   pool_->Hurry(*batcher_);
+  return true;
 }
 
 void MapState::SubmitUnsent() {
   if (unsent_.empty()) return;
   Reactor::Lock lock = Reactor::Acquire();
-  for (const TaskPtr& task : unsent_) {
+  const bool open = pool_->is_open();
+  while (const TaskPtr task = unsent_.PopFront()) {
     task->report_to = finished_;
-    if (finished_) {
-      in_any_order_.insert(task);
-    } else {
-      in_order_.push_back(task);
-    }
+    sent_.PushBack(task);
+    pool_->Enqueue(task);
   }
-  const bool open = pool_->CheckOpen().ok();
-  pool_->Submit(unsent_);
-  unsent_.clear();
+  pool_->Dispatch();
   ReadBounds();
   lock.unlock();
   if (!open) source_ = nullptr;
@@ -170,14 +178,10 @@ void MapState::WaitForProgress() {
       lock, [&] { return HasFinishedTask() || (is_stage && CanRefill()); },
       kNever);
   while (finished_ && !finished_->tasks.empty()) {
-    ready_.push_back(finished_->tasks.front());
+    ready_.PushBack(sent_.Remove(*finished_->tasks.front()));
     ready_.back()->StopReporting();
-    in_any_order_.erase(ready_.back());
   }
-  while (!in_order_.empty() && in_order_.front()->done()) {
-    ready_.push_back(std::move(in_order_.front()));
-    in_order_.pop_front();
-  }
+  while (!finished_ && HasFinishedTask()) ready_.PushBack(sent_.PopFront());
   ReadBounds();
 }
 

@@ -6,12 +6,9 @@
 #define TINE_LAUNCHER_POOL_INTERNAL_PARENT_MAP_MAP_STATE_H_
 
 #include <cstddef>
-#include <deque>
 #include <memory>
 #include <optional>
-#include <unordered_set>
 #include <utility>
-#include <vector>
 
 #include "tine/launcher/pool/internal/parent/map/map_source.h"
 #include "tine/launcher/pool/internal/parent/pool_core.h"
@@ -48,11 +45,15 @@ class MapState {
   bool HasNext() const;
   bool CanRefill() const;
 
+  // Gives up the next item, for lack of memory for its task.
+  std::optional<size_t> SkipItem();
+
   // Submits items up to the bound, in the earlier stages and then in this one.
   // It takes only the results that an earlier stage has ready, so that this
   // stage's own are never held up by waiting for those.
   void Refill();
-  void TakeItem();
+  // Returns false if there is no memory for a task, and then takes nothing.
+  bool TakeItem();
   void SubmitUnsent();
   // Waits until there is a result to give, or a stage to refill.
   void WaitForProgress();
@@ -72,13 +73,15 @@ class MapState {
   size_t bound_ = 0;
   size_t tiny_bound_ = 0;
   bool last_was_tiny_ = true;
+  // Whether the last try to take an item found no memory for its task.
+  bool out_of_memory_ = false;
 
-  // A task goes from `unsent_` to `in_order_` or, in an unordered map, to
-  // `in_any_order_`; then, once done, to `ready_`, and last to `current_`.
-  std::vector<TaskPtr> unsent_;
-  std::deque<TaskPtr> in_order_;
-  std::unordered_set<TaskPtr> in_any_order_;
-  std::deque<TaskPtr> ready_;
+  // A task goes from `unsent_` to `sent_`; then, once done, to `ready_`, and
+  // last to `current_`. That is null for an item that got no task.
+  using Tasks = LinkedList<Task, &Task::map_link>;
+  Tasks unsent_;
+  Tasks sent_;
+  Tasks ready_;
   TaskPtr current_;
 
   // Where an unordered map's tasks report that they are done. Null for an

@@ -19,6 +19,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/reflection.h"
 #include "absl/flags/usage.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -26,6 +27,8 @@
 #include "absl/time/time.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
+#include "tine/launcher/process/internal/child/child_main.h"
+#include "tine/launcher/process/internal/surroundings/startup_state.h"
 
 ABSL_FLAG(std::string, inputs, "", "The folder or file that holds the inputs.");
 ABSL_FLAG(std::string, output, "",
@@ -121,6 +124,60 @@ void AddTimeoutUnit(std::vector<std::string>& arguments) {
   }
 }
 
+// A spawned child runs main again, but cannot read a flagfile again: that may
+// be a pipe, or have changed. So it gets the values of the parent's flags in
+// this variable, one escaped "--name=value" a line. A command line would show
+// them to other users.
+constexpr const char* kFlagsVariable = "TINE_CHILD_FLAGS";
+
+// Linux executes no program with a variable of 128 KiB.
+constexpr size_t kLongestVariable = 120 << 10;
+
+using FlagValues = std::map<std::string_view, std::string>;
+
+// Leaves out Abseil's own flags that say where to find others.
+FlagValues CurrentValues() {
+  FlagValues values;
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    if (name != "flagfile" && name != "fromenv" && name != "tryfromenv") {
+      values[name] = flag->CurrentValue();
+    }
+  }
+  return values;
+}
+
+bool NamesAFlagfile(std::string_view argument) {
+  return absl::StrContains(argument, "flagfile") ||
+         absl::StrContains(argument, "fromenv");
+}
+
+void PassToChildren(std::string_view lines) {
+  if (lines.size() > kLongestVariable) return;
+  internal::AddSpawnVariable(absl::StrCat(kFlagsVariable, "=", lines));
+}
+
+// In a spawned child, replaces the arguments with the parent's values.
+bool TakeParentsValues(std::vector<std::string>& arguments) {
+  const char* lines = std::getenv(kFlagsVariable);
+  if (lines == nullptr || !internal::IsSpawnedBeforeInit()) return false;
+  arguments.resize(1);
+  for (const std::string_view line :
+       absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
+    absl::CUnescape(line, &arguments.emplace_back());
+  }
+  PassToChildren(lines);
+  return true;
+}
+
+void PassChangedValues(const FlagValues& before) {
+  std::string lines;
+  for (const auto& [name, value] : CurrentValues()) {
+    if (before.at(name) == value) continue;
+    absl::StrAppend(&lines, "--", name, "=", absl::CEscape(value), "\n");
+  }
+  PassToChildren(lines);
+}
+
 }  // namespace
 
 void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
@@ -133,11 +190,18 @@ void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
   }
   absl::SetProgramUsageMessage(usage);
   std::vector<std::string> arguments(argv, argv + argc);
+  std::optional<FlagValues> before;
+  if (!TakeParentsValues(arguments) &&
+      std::ranges::any_of(arguments, NamesAFlagfile)) {
+    before = CurrentValues();
+  }
   AddTimeoutUnit(arguments);
   std::vector<char*> pointers(arguments.size() + 1);
   std::ranges::transform(arguments, pointers.begin(),
                          [](std::string& each) { return each.data(); });
-  const std::vector<char*> rest = absl::ParseCommandLine(argc, pointers.data());
+  const std::vector<char*> rest = absl::ParseCommandLine(
+      static_cast<int>(arguments.size()), pointers.data());
+  if (before) PassChangedValues(*before);
   if (rest.size() > 1) {
     std::cerr << "Error: \"" << internal::Printable(rest[1])
               << "\" is not a flag. Write --name=value; --help lists them";

@@ -21,43 +21,19 @@
 #include "gtest/gtest.h"
 #include "tine/launcher/process/process.h"
 #include "tine/tests/launcher/process/harness.h"
+#include "tine/tests/programs/running.h"
 #include "tine/tests/support/support.h"
 
 namespace tine {
 namespace {
 
 namespace fs = std::filesystem;
+using test::Built;
 using test::kPatience;
+using test::Output;
 using testing::HasSubstr;
 
 constexpr const char* kEverything = "49 8 7 2 5 ";
-
-fs::path Built(const std::string& name) {
-  return fs::current_path() / "tests/programs" / name;
-}
-
-// Returns all that it printed.
-std::string Output(std::vector<std::string> command,
-                   ProcessOptions options = {}) {
-  options.standard_output = Stdio::Capture();
-  options.standard_error = Stdio::SameAsOutput();
-  Process<void> probe =
-      LaunchCommand({.process = options}, std::move(command)).value();
-  EXPECT_OK(probe.Join(kPatience));
-  return probe.captured_output().text;
-}
-
-// Copies the plain probe into `folder`, with the libraries that it loads.
-void Install(const fs::path& folder) {
-  fs::copy_file(Built("plain"), folder / "probe");
-  const std::string list = Output(
-      {Built("plain")}, {.environment = {{"LD_TRACE_LOADED_OBJECTS", "1"}}});
-  for (size_t at = 0; (at = list.find("=> ", at)) != std::string::npos;) {
-    at += 3;
-    const fs::path library = list.substr(at, list.find(" (0x", at) - at);
-    fs::copy_file(library, folder / library.filename());
-  }
-}
 
 class ProgramsTest : public test::EveryStartMethod {
  protected:
@@ -166,7 +142,7 @@ TEST_P(ProgramsTest, WorksUnprivilegedAndAfterItsFileIsDeleted) {
   // Not under TEST_TMPDIR, which another user may be unable to reach.
   char folder[] = "/tmp/tine-test-XXXXXX";
   ASSERT_NE(mkdtemp(folder), nullptr);
-  Install(folder);
+  test::Install("plain", folder);
   fs::permissions(folder, fs::perms::all);
   test::Isolated([&] {
     constexpr int kNobody = 65534;

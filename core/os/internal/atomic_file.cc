@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/cancellation.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -181,6 +182,7 @@ absl::Status AtomicFile::Publish() {
     partial_path_ = std::move(partial_path);
   } else {
     // NFS reports a full disk only when a descriptor, any one, is closed.
+    const DeferCancellation defer;
     const int copy = fcntl(file_->get(), F_DUPFD_CLOEXEC, 0);
     if (copy < 0 || (close(copy) != 0 && errno != EINTR)) return Failure(errno);
   }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 
 #include "tine/core/os/fd.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/core/os/internal/witness.h"
 
 namespace tine::internal {
 namespace {
@@ -22,12 +24,23 @@ constexpr int kFirstAfterStdio = 3;
 // The descriptors that stay open in the child that this thread is forking.
 constinit thread_local std::span<Descriptor* const> spared_by_fork;
 
+using FileId = std::pair<dev_t, ino_t>;
+
+// Zeros if `fd` is not open.
+FileId IdOf(int fd) {
+  struct stat info{};
+  fstat(fd, &info);
+  return {info.st_dev, info.st_ino};
+}
+
 // All of tine's descriptors, indexed by number. Their fork flags are copied
 // here so that a new child, which pays a page fault for each page that it
 // writes, need not touch the Descriptor objects.
 struct Table {
   struct Entry {
     Descriptor* owner = nullptr;
+    // The owner's copy of the number, which is set to -1 if it is lost.
+    int* number = nullptr;
     bool close_on_fork = false;
   };
 
@@ -35,7 +48,10 @@ struct Table {
 
   static void CloseInChild() {
     const ForkGuard guard;
-    std::vector<Entry>& entries = Inherited<Table>(guard).entries;
+    Table& table = Inherited<Table>(guard);
+    table.CheckWitness();
+    table.witness = -1;
+    std::vector<Entry>& entries = table.entries;
     for (size_t fd = 0; fd < entries.size(); ++fd) {
       if (!entries[fd].close_on_fork ||
           std::ranges::count(spared_by_fork, entries[fd].owner) > 0) {
@@ -51,7 +67,22 @@ struct Table {
                                                     : nullptr;
   }
 
+  void CheckWitness() {
+    if (witness < 0) return;
+    const int saved = errno;
+    const FileId found = IdOf(witness);
+    errno = saved;
+    if (found == witness_id) return;
+    witness = -1;
+    for (Entry& entry : entries) {
+      if (entry.number != nullptr) *entry.number = -1;
+      entry = {};
+    }
+  }
+
   std::vector<Entry> entries;
+  int witness = -1;
+  FileId witness_id;
 };
 
 absl::StatusOr<DescriptorPair> MakePair(std::string_view action,
@@ -67,6 +98,18 @@ absl::StatusOr<DescriptorPair> MakePair(std::string_view action,
 }
 
 }  // namespace
+
+void SetWitness(const Descriptor& descriptor) {
+  const ForkGuard guard;
+  Table& table = Inherited<Table>(guard);
+  table.witness = descriptor.get();
+  table.witness_id = IdOf(table.witness);
+}
+
+void CheckWitness() {
+  const ForkGuard guard;
+  Inherited<Table>(guard).CheckWitness();
+}
 
 absl::StatusOr<DescriptorPtr> Descriptor::Open(OnFork on_fork,
                                                std::string_view action,
@@ -109,13 +152,20 @@ absl::StatusOr<DescriptorPair> Descriptor::MakePipe() {
 
 absl::Status Descriptor::Vacate(int fd, int floor) {
   const ForkGuard guard;
-  Descriptor* owner = Inherited<Table>(guard).Find(fd);
+  Table& table = Inherited<Table>(guard);
+  Descriptor* owner = table.Find(fd);
   if (owner == nullptr) return absl::OkStatus();
   const int moved = fcntl(fd, F_DUPFD_CLOEXEC, floor);
   if (moved < 0) return ErrnoError(errno, "move a descriptor");
+  Fd copy(moved);
+  // First, since it may throw.
+  if (table.entries.size() <= static_cast<size_t>(moved)) {
+    table.entries.resize(moved + 1);
+  }
+  if (table.witness == fd) table.witness = moved;
   owner->Unregister(guard);
   close(fd);
-  owner->fd_ = moved;
+  owner->fd_ = copy.release();
   owner->Register(guard);
   return absl::OkStatus();
 }
@@ -132,17 +182,21 @@ pid_t Descriptor::ForkSparing(std::initializer_list<Descriptor*> spared) {
 
 bool Descriptor::IsHeld(int fd) {
   const ForkGuard guard;
+  CheckWitness();
   return Inherited<Table>(guard).Find(fd) != nullptr;
 }
 
 Descriptor::Descriptor(const ForkGuard& guard, OnFork on_fork, int fd)
     : fd_(fd), on_fork_(on_fork) {
+  CheckWitness();
   Register(guard);
 }
 
 Descriptor::~Descriptor() {
   if (get() < 0) return;
   const ForkGuard guard;
+  CheckWitness();
+  if (fd_ < 0) return;
   Unregister(guard);
   close(fd_);
 }
@@ -158,11 +212,20 @@ void Descriptor::set_on_fork(OnFork on_fork) {
 void Descriptor::Register(const ForkGuard& guard) {
   std::vector<Table::Entry>& entries = Inherited<Table>(guard).entries;
   if (entries.size() <= static_cast<size_t>(fd_)) entries.resize(fd_ + 1);
-  entries[fd_] = {.owner = this, .close_on_fork = on_fork_ == OnFork::kClose};
+  // The kernel gave the number out again, so the program closed its last
+  // holder.
+  if (entries[fd_].owner != nullptr && entries[fd_].owner != this) {
+    *entries[fd_].number = -1;
+  }
+  entries[fd_] = {.owner = this,
+                  .number = &fd_,
+                  .close_on_fork = on_fork_ == OnFork::kClose};
 }
 
 void Descriptor::Unregister(const ForkGuard& guard) const {
-  Inherited<Table>(guard).entries[fd_] = {};
+  Table& table = Inherited<Table>(guard);
+  table.entries[fd_] = {};
+  if (table.witness == fd_) table.witness = -1;
 }
 
 }  // namespace tine::internal

@@ -5,18 +5,24 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <utility>
-#include <vector>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "tine/core/memory/internal/storage.h"
 #include "tine/core/os/internal/fork.h"
+#include "tine/core/os/internal/proc_file.h"
+#include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
 namespace {
 
 // Calls `visit` on each module, the executable first, until it returns true.
+// glibc releases the loader's lock if `visit` throws.
 void VisitModules(absl::FunctionRef<bool(const dl_phdr_info&)> visit) {
   // With older versions of glibc, a fork during dl_iterate_phdr leaves the
   // loader's list locked in the child.
@@ -28,6 +34,15 @@ void VisitModules(absl::FunctionRef<bool(const dl_phdr_info&)> visit) {
       &visit);
 }
 
+constinit size_t count_at_start = 0;
+
+[[gnu::constructor(101)]] void CountModules() {
+  VisitModules([](const dl_phdr_info&) {
+    ++count_at_start;
+    return false;
+  });
+}
+
 std::string BuildIdIn(std::string_view notes, size_t alignment) {
   while (notes.size() >= sizeof(ElfW(Nhdr))) {
     ElfW(Nhdr) note;
@@ -36,7 +51,7 @@ std::string BuildIdIn(std::string_view notes, size_t alignment) {
     if (contents + note.n_descsz > notes.size()) break;
     if (note.n_type == NT_GNU_BUILD_ID &&
         notes.substr(sizeof note, note.n_namesz).starts_with("GNU")) {
-      return std::string(notes.substr(contents, note.n_descsz));
+      return absl::BytesToHexString(notes.substr(contents, note.n_descsz));
     }
     notes.remove_prefix(
         std::min(notes.size(), RoundUp(contents + note.n_descsz, alignment)));
@@ -44,18 +59,16 @@ std::string BuildIdIn(std::string_view notes, size_t alignment) {
   return "";
 }
 
-// For a module with no build id: a digest of its segments' places and sizes,
-// which nearly any change that moves a function alters.
-std::string LayoutId(const dl_phdr_info& info) {
-  const size_t digest = std::hash<std::string_view>()(
+// A digest of the places and sizes of the module's segments.
+size_t LayoutOf(const dl_phdr_info& info) {
+  return std::hash<std::string_view>()(
       {reinterpret_cast<const char*>(info.dlpi_phdr),
        info.dlpi_phnum * sizeof *info.dlpi_phdr});
-  return {reinterpret_cast<const char*>(&digest), sizeof digest};
 }
 
 Module Describe(const dl_phdr_info& info) {
   Module module{.path = info.dlpi_name,
-                .build_id = "",
+                .build = "",
                 .base = info.dlpi_addr,
                 .begin = UINTPTR_MAX};
   for (int i = 0; i < info.dlpi_phnum; ++i) {
@@ -64,16 +77,49 @@ Module Describe(const dl_phdr_info& info) {
     if (segment.p_type == PT_LOAD) {
       module.begin = std::min(module.begin, start);
       module.end = std::max<uintptr_t>(module.end, start + segment.p_memsz);
-    } else if (segment.p_type == PT_NOTE && module.build_id.empty()) {
-      module.build_id =
+    } else if (segment.p_type == PT_NOTE && module.build.empty()) {
+      module.build =
           BuildIdIn({reinterpret_cast<const char*>(start), segment.p_memsz},
                     segment.p_align == 8 ? 8 : 4);
     }
   }
-  module.has_build_id = !module.build_id.empty();
-  if (!module.has_build_id) module.build_id = LayoutId(info);
   return module;
 }
+
+// A small change to a library often leaves its layout as it was, so one with no
+// build id is told by its file too. A linker writes a new file, whose inode
+// cannot be that of one that is still mapped.
+absl::Status AppendInodes(std::vector<Module>& modules,
+                          const std::vector<size_t>& indices) {
+  if (indices.empty()) return absl::OkStatus();
+  TINE_ASSIGN_OR_RETURN(const std::string maps,
+                        TryReadProcFile("/proc/self/maps"));
+  for (const std::string_view line :
+       absl::StrSplit(maps, '\n', absl::SkipEmpty())) {
+    // "begin-end permissions offset device inode path"
+    char* dash = nullptr;
+    const uintptr_t begin = std::strtoull(&line.front(), &dash, 16);
+    const uintptr_t end = std::strtoull(dash + 1, nullptr, 16);
+    for (const size_t index : indices) {
+      Module& module = modules[index];
+      if (module.begin < begin || module.begin >= end) continue;
+      const std::vector<std::string_view> fields =
+          absl::StrSplit(line, absl::MaxSplits(' ', 5));
+      absl::StrAppend(&module.build, "@", fields.at(4));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The loader's count of the modules that it has loaded and unloaded.
+uint64_t ChangeCount(const dl_phdr_info& info) {
+  return info.dlpi_adds + info.dlpi_subs;
+}
+
+struct KnownModules {
+  uint64_t changes = 0;
+  Modules list;
+};
 
 }  // namespace
 
@@ -88,17 +134,34 @@ const Module& Executable() {
   return *known.load(std::memory_order_acquire);
 }
 
-std::optional<Module> FindModule(
-    absl::FunctionRef<bool(const Module&)> wanted) {
-  std::optional<Module> found;
+absl::StatusOr<Modules> LoadedModules() {
+  KnownModules now;
+  std::vector<Module> modules;
+  std::vector<size_t> without_id;
   VisitModules([&](const dl_phdr_info& info) {
-    if (Module module = Describe(info); wanted(module)) {
-      found = std::move(module);
+    now.changes = ChangeCount(info);
+    const ForkGuard guard;
+    const KnownModules& known = Inherited<KnownModules>(guard);
+    if (known.list != nullptr && known.changes == now.changes) {
+      now.list = known.list;
+      return true;
     }
-    return found.has_value();
+    Module& module = modules.emplace_back(Describe(info));
+    if (module.build.empty()) {
+      module.build = absl::StrCat(absl::Hex(LayoutOf(info)));
+      without_id.push_back(modules.size() - 1);
+    }
+    return false;
   });
-  return found;
+  if (now.list != nullptr) return now.list;
+  TINE_RETURN_IF_ERROR(AppendInodes(modules, without_id));
+  now.list = std::make_shared<const std::vector<Module>>(std::move(modules));
+  const ForkGuard guard;
+  Inherited<KnownModules>(guard) = now;
+  return now.list;
 }
+
+size_t ModuleCountAtStart() { return count_at_start; }
 
 void ForEachLoadedSymbol(std::string_view name_part, const char* symbol,
                          absl::FunctionRef<void(void*)> use) {

@@ -28,6 +28,10 @@ std::string Remedy(int error) {
   // Callers deal with a descriptor that would block, so an EAGAIN that gets
   // here comes from fork.
   if (error == EAGAIN) return ". Raise `ulimit -u` or the cgroup's pids.max";
+  if (error == EBADF) {
+    return ". The program may have closed a descriptor that tine held. Close "
+           "stray ones just after tine::Init, before any other use of tine";
+  }
   if (error == ENFILE) return ". Raise fs.file-max";
   if (error == ENOMEM) {
     return ". Free some memory, or raise the memory limit or vm.max_map_count";

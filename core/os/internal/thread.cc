@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/base/config.h"
+#include "tine/core/os/internal/cancellation.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
@@ -37,6 +38,7 @@ void* RunBody(void* argument) {
 
 absl::Status StartServiceThread(const char* name,
                                 absl::AnyInvocable<void()> body) {
+  // Made first, so that nothing throws once the thread runs.
   ServiceThreads& threads = PerProcess<ServiceThreads>();
   auto* owned = new absl::AnyInvocable<void()>(std::move(body));
   // The new thread inherits this signal mask. Faults are left unblocked, so
@@ -56,6 +58,8 @@ absl::Status StartServiceThread(const char* name,
     return absl::ResourceExhaustedError(
         "Cannot start a thread. Raise `ulimit -u` or the cgroup's pids.max");
   }
+  // This opens and writes a file.
+  const DeferCancellation defer;
   pthread_setname_np(thread, name);
   pthread_detach(thread);
   ++threads.count;

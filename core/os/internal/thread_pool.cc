@@ -5,11 +5,13 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "tine/core/os/cpus.h"
+#include "tine/core/os/internal/cancellation.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/thread.h"
 
@@ -62,7 +64,8 @@ class ThreadPool {
     return size_;
   }
 
-  // The caller waits only for pieces that are running, so loops may nest.
+  // The caller waits only for pieces that are running, so loops may nest. It
+  // throws std::bad_alloc only before any piece has begun.
   void Run(Loop& loop) {
     const int64_t helpers = std::min<int64_t>(size(), loop.pieces) - 1;
     std::unique_lock lock(mutex_);
@@ -85,7 +88,7 @@ class ThreadPool {
     }
   }
 
-  void RunPiece(Loop& loop, std::unique_lock<std::mutex>& lock) {
+  void RunPiece(Loop& loop, std::unique_lock<std::mutex>& lock) noexcept {
     const int64_t piece = loop.claimed++;
     if (loop.claimed == loop.pieces) std::erase(open_, &loop);
     lock.unlock();
@@ -108,16 +111,21 @@ int ComputeThreadCount() { return PerProcess<ThreadPool>().size(); }
 void ParallelFor(int64_t count, int64_t grain,
                  absl::FunctionRef<void(int64_t, int64_t)> body) noexcept {
   if (count <= 0) return;
-  auto& pool = PerProcess<ThreadPool>();
   const int64_t worthwhile = count / std::max<int64_t>(grain, 1);
-  if (worthwhile < 2 || pool.size() == 1) {
-    body(0, count);
-    return;
+  // Other threads use this one's stack, so it must not be unwound.
+  const DeferCancellation defer;
+  try {
+    if (worthwhile >= 2 && ComputeThreadCount() > 1) {
+      auto& pool = PerProcess<ThreadPool>();
+      Loop loop{.body = body,
+                .count = count,
+                .pieces = std::min(worthwhile, pool.size() * kPiecesPerThread)};
+      return pool.Run(loop);
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // The caller does it all.
   }
-  Loop loop{.body = body,
-            .count = count,
-            .pieces = std::min(worthwhile, pool.size() * kPiecesPerThread)};
-  pool.Run(loop);
+  body(0, count);
 }
 
 }  // namespace tine::internal

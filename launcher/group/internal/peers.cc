@@ -40,7 +40,10 @@ absl::StatusOr<uint32_t> PeerTable::Join(const Descriptor& own, pid_t owner) {
   }
   struct flock lock = LockOn(slot);
   if (fcntl(own.get(), F_OFD_SETLK, &lock) != 0) {
-    return ErrnoError(errno, "join a barrier");
+    if (errno != EINVAL) return ErrnoError(errno, "join a barrier");
+    return absl::UnimplementedError(
+        "A barrier needs fcntl(F_OFD_SETLK), which this system lacks, as older "
+        "versions of gVisor do. Use a newer one, or a channel or an event");
   }
   owners_[slot].store(owner);
   return slot;

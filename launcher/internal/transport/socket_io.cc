@@ -93,11 +93,14 @@ ssize_t ReceiveOne(int socket, absl::Span<char> bytes, Descriptors& descriptors,
   const ForkGuard guard;
   ssize_t size;
   // A peer that died with unread packets gives ECONNRESET once, ahead of
-  // whatever it had sent.
+  // whatever it had sent. Under gVisor it comes after that, and for ever.
+  int resets = 0;
   do {
     size = recvmsg(socket, &envelope.header,
                    MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
-  } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+  } while (size < 0 &&
+           (errno == EINTR || (errno == ECONNRESET && ++resets < 2)));
+  if (resets == 2) return 0;
   if (size < 0) return size;
   for (cmsghdr* part = CMSG_FIRSTHDR(&envelope.header); part != nullptr;
        part = CMSG_NXTHDR(&envelope.header, part)) {

@@ -3,7 +3,8 @@
 //
 // Every child, by any start method:
 //   parent -> child   kSurroundings, then kCall
-//   child -> parent   kStarted with its pid, if a forkserver made it
+//   child -> parent   kStarted with its pid, if a forkserver made it, or if it
+//                     was spawned and has reached Init
 //                     kResult or kError, when its function returns
 //                     kCrashText, for each call of AddToCrashReport
 //                     kLingering, in place of exiting (child/linger.h)

@@ -169,6 +169,18 @@ TEST_P(SignalsTest, StopsAsPidOne) {
   }
 }
 
+TEST_P(SignalsTest, AWorkerGetsFlagsThatCameThroughAPipe) {
+  const StallingJob job(GetParam());
+  Process<void> run = job.Start(
+      "", {"bash", "-c", R"(exec "$@" --flagfile=<(echo --stall=batch))", "-"});
+  EXPECT_TRUE(Eventually(
+      [&] { return fs::exists(job.root / "stalled") || run.done(); }));
+  EXPECT_OK(run.Signal(SIGTERM));
+  const std::string ending = Ending(run);
+  EXPECT_THAT(ending, IsStoppedBy(SIGTERM, "succeeded, 0 failed"));
+  EXPECT_THAT(ending, testing::Not(HasSubstr("flagfile")));
+}
+
 TEST(ParentSignalsTest, StopsWhileItReadsAHugeModel) {
   const StallingJob job(StartMethod::kForkServer);
   fs::resize_file(job.root / "model", uint64_t{1} << 40);  // Sparse.

@@ -7,10 +7,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <set>
+#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
@@ -24,7 +27,48 @@ constexpr uint64_t kKeys = uint64_t{1} << 32;
 
 uint64_t FirstKey(int index, int count) { return kKeys * index / count; }
 
+absl::StatusOr<bool> HasOfdLocks() {
+  TINE_ASSIGN_OR_RETURN(const DescriptorPtr file,
+                        OpenFile("/dev/null", O_RDONLY));
+  struct flock lock{};
+  return fcntl(file->get(), F_OFD_GETLK, &lock) == 0 || errno != EINVAL;
+}
+
+absl::Status AnotherRunError(const std::filesystem::path& path) {
+  return absl::UnavailableError(absl::StrCat(
+      "Another run is writing this output, and holds ", Shown(path),
+      ". Wait for it or stop it, or choose another output"));
+}
+
+// Used under ForkGuard.
+struct ClaimedFiles {
+  std::set<std::filesystem::path> paths;
+};
+
 }  // namespace
+
+// A process's locks do not exclude each other, and closing any of its
+// descriptors of a file ends them all.
+class JobLocks::Claim {
+ public:
+  explicit Claim(std::filesystem::path path) : path_(std::move(path)) {
+    const ForkGuard guard;
+    granted_ = files_.paths.insert(path_).second;
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() {
+    const ForkGuard guard;
+    if (granted_) files_.paths.erase(path_);
+  }
+
+  bool granted() const { return granted_; }
+
+ private:
+  ClaimedFiles& files_ = PerProcess<ClaimedFiles>();
+  std::filesystem::path path_;
+  bool granted_ = false;
+};
 
 bool IsInShard(std::string_view name, Shard shard) {
   return IsKeyInShard(static_cast<uint32_t>(ShortDigest(name)), shard);
@@ -40,8 +84,16 @@ uint32_t FirstKeyOf(Shard shard) {
 }
 
 absl::StatusOr<JobLocks> JobLocks::Open(const std::filesystem::path& path) {
-  TINE_ASSIGN_OR_RETURN(DescriptorPtr file, OpenFile(path, O_RDWR | O_CREAT));
-  return JobLocks(path, std::move(file));
+  JobLocks locks(path);
+  TINE_ASSIGN_OR_RETURN(const bool has_ofd_locks, HasOfdLocks());
+  if (!has_ofd_locks) {
+    std::error_code ignored;
+    locks.claim_ = std::make_shared<Claim>(
+        std::filesystem::weakly_canonical(path, ignored));
+    if (!locks.claim_->granted()) return AnotherRunError(path);
+  }
+  TINE_ASSIGN_OR_RETURN(locks.file_, OpenFile(path, O_RDWR | O_CREAT));
+  return locks;
 }
 
 absl::Status JobLocks::LockRecord() {
@@ -94,13 +146,10 @@ absl::StatusOr<int> JobLocks::Control(int command, int type, uint64_t begin,
   lock.l_whence = SEEK_SET;
   lock.l_start = static_cast<off_t>(begin);
   lock.l_len = static_cast<off_t>(end - begin);
+  if (claim_ != nullptr) command = command == F_OFD_GETLK ? F_GETLK : F_SETLK;
   const auto call = [&] { return fcntl(file_->get(), command, &lock); };
   if (RetryOnInterrupt(call) == 0) return lock.l_type;
-  if (errno == EAGAIN || errno == EACCES) {
-    return absl::UnavailableError(absl::StrCat(
-        "Another run is writing this output, and holds ", Shown(path_),
-        ". Wait for it or stop it, or choose another output"));
-  }
+  if (errno == EAGAIN || errno == EACCES) return AnotherRunError(path_);
   return absl::FailedPreconditionError(
       absl::StrCat(FileError("lock", path_).message(),
                    ". Put the output on a file system with locks (Lustre needs "

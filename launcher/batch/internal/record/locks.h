@@ -4,12 +4,17 @@
 // the same range of bytes in one file, so two runs conflict exactly when they
 // could write the same output, whatever their numbers of shards. The kernel
 // releases the locks however the process ends.
+//
+// They are OFD locks, which belong to one opening of the file. Older versions
+// of gVisor have only those that belong to a process, so there a process may
+// have one run of a job at a time.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_RECORD_LOCKS_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_RECORD_LOCKS_H_
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -47,8 +52,10 @@ class JobLocks {
   absl::Status CheckFileInPlace() const;
 
  private:
-  JobLocks(std::filesystem::path path, DescriptorPtr file)
-      : path_(std::move(path)), file_(std::move(file)) {}
+  // Says that this process has a lock file open, while it lives.
+  class Claim;
+
+  explicit JobLocks(std::filesystem::path path) : path_(std::move(path)) {}
 
   // Calls fcntl on the bytes from `begin` up to `end`, and returns the lock
   // type that it leaves in its argument, which is the answer to F_OFD_GETLK.
@@ -56,6 +63,8 @@ class JobLocks {
                               uint64_t end) const;
 
   std::filesystem::path path_;
+  // Null where there are OFD locks. It must outlast `file_`.
+  std::shared_ptr<Claim> claim_;
   DescriptorPtr file_;
 };
 

@@ -10,12 +10,18 @@
 #include <cstdlib>
 #include <iostream>
 #include <memory>
+#include <optional>
+#include <streambuf>
 #include <utility>
 
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/cuda/internal/worker.h"
+#include "tine/core/os/internal/modules.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/process/internal/call/builds.h"
 #include "tine/launcher/process/internal/call/call_message.h"
+#include "tine/launcher/process/internal/child/exit_handlers.h"
 #include "tine/launcher/process/internal/child/lifeline.h"
 #include "tine/launcher/process/internal/child/linger.h"
 #include "tine/launcher/process/internal/child/parent_link.h"
@@ -29,6 +35,13 @@
 namespace tine::internal {
 namespace {
 
+absl::Status CheckLibraries(const Surroundings& surroundings) {
+  if (surroundings.builds.empty()) return absl::OkStatus();
+  TINE_ASSIGN_OR_RETURN(const Modules own, LoadedModules());
+  const char* preloads = std::getenv("LD_PRELOAD");
+  return CheckBuilds(surroundings.builds, *own, preloads ? preloads : "");
+}
+
 absl::StatusOr<Message> RunWhatArrives(ParentLink& parent,
                                        const std::vector<Tensor>& inherited) {
   TINE_ASSIGN_OR_RETURN(Surroundings surroundings,
@@ -36,11 +49,21 @@ absl::StatusOr<Message> RunWhatArrives(ParentLink& parent,
   // Received before the limits apply, which may leave no room for descriptors.
   MakeRoomForDescriptors(surroundings);
   TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
+  TINE_RETURN_IF_ERROR(CheckLibraries(surroundings));
   TINE_RETURN_IF_ERROR(ApplySurroundings(std::move(surroundings)));
   call.local_tensors = inherited;
   std::shared_ptr<void> no_state;
   return RunCall(std::move(call), no_state);
 }
+
+// Reaches the protected members of any stream buffer.
+struct ReadAhead : std::streambuf {
+  static void Drop(std::streambuf& buffer) {
+    const auto size =
+        (buffer.*&ReadAhead::egptr)() - (buffer.*&ReadAhead::gptr)();
+    if (size > 0) (buffer.*&ReadAhead::gbump)(static_cast<int>(size));
+  }
+};
 
 // What was read ahead, and any end that was met, belong to another input.
 void ForgetInput() {
@@ -49,39 +72,62 @@ void ForgetInput() {
     __fpurge(stdin);
     std::clearerr(stdin);
   }
+  // After sync_with_stdio(false), std::cin has a buffer of its own.
+  if (std::cin.rdbuf() != nullptr) ReadAhead::Drop(*std::cin.rdbuf());
   if (!std::cin.good()) std::cin.clear();
 }
 
-[[noreturn]] void RunChild(const std::vector<Tensor>& inherited) {
+// Opens the link to the parent, or tells the parent that memory ran out.
+void OpenLink(DescriptorPtr socket) {
+  if (!CatchOutOfMemory([&] { ParentLink::Get().Open(socket); }).ok()) {
+    ExitOutOfMemory(socket->get());
+  }
+}
+
+// An exception must not leave this: in a forked child, it would unwind into the
+// parent's code. pthread_exit is stopped here too.
+// NOLINTNEXTLINE(bugprone-exception-escape)
+[[noreturn]] void RunChild(const std::vector<Tensor>& inherited) noexcept {
   ForgetInput();
-  // If the function calls exit(), this runs after the handlers that it added,
-  // and before the static destructors and handlers that are the parent's.
-  on_exit([](int code, void*) { ExitChild(code); }, nullptr);
   ParentLink& parent = ParentLink::Get();
-  absl::StatusOr<Message> outcome = RunWhatArrives(parent, inherited);
+  if (!FenceOffExitHandlers()) ExitOutOfMemory(parent.fd());
+  absl::StatusOr<Message> outcome =
+      CatchOutOfMemory([&] { return RunWhatArrives(parent, inherited); });
   // The exit would cut short the work behind the tensors that it has sent.
-  if (absl::Status gpu = FinishGpuWork(); !gpu.ok() && outcome.ok()) {
+  if (absl::Status gpu = CatchOutOfMemory([] { return FinishGpuWork(); });
+      !gpu.ok() && outcome.ok()) {
     outcome = std::move(gpu);
   }
   FlushStandardStreams();
   parent.SendOutcome(FrameType::kResult, FrameType::kError, 0, outcome);
   const int code = outcome.ok() ? 0 : 1;
   outcome = Message();  // It holds leases too.
-  LingerForBorrowers(code);
-  ExitChild(code);
+  CatchOutOfMemory([&] { LingerForBorrowers(code); }).IgnoreError();
+  RunOwnExitHandlersAndExit(code);
+}
+
+// The number of the socket to the parent, if tine spawned this process.
+std::optional<int> SocketFromParent() {
+  const char* value = std::getenv(kChildVariable);
+  if (value == nullptr) return std::nullopt;
+  char* rest = nullptr;
+  const auto fd = static_cast<int>(std::strtol(value, &rest, 10));
+  // It may have leaked from a child that ran this program before reaching Init.
+  if (std::strtol(rest, nullptr, 10) != StateAtLoad().parent) {
+    return std::nullopt;
+  }
+  return fd;
 }
 
 }  // namespace
 
+bool IsSpawnedBeforeInit() { return SocketFromParent().has_value(); }
+
 void RunIfSpawned() {
-  const char* value = std::getenv(kChildVariable);
-  if (value == nullptr) return;
-  char* rest = nullptr;
-  const auto fd = static_cast<int>(std::strtol(value, &rest, 10));
-  const bool ours = std::strtol(rest, nullptr, 10) == StateAtLoad().parent;
+  const std::optional<int> socket = SocketFromParent();
   unsetenv(kChildVariable);
-  // Else it leaked from a child that ran this program before reaching Init.
-  if (!ours) return;
+  if (!socket) return;
+  const int fd = *socket;
   // Returning would run the whole program again, and its forkserver too.
   if (getpid() != StateAtLoad().pid) {
     std::fputs("tine: main forked before tine::Init; call Init first\n",
@@ -97,14 +143,17 @@ void RunIfSpawned() {
   if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
     std::fputs(
         "tine: main closed a descriptor that it did not open; do that "
-        "after tine::Init\n",
+        "just after tine::Init\n",
         stderr);
     _exit(1);
   }
-  {
-    const ForkGuard guard;
-    ParentLink::Get().Open(Descriptor::Adopt(guard, OnFork::kClose, fd));
-  }
+  // A copy, so that `fd` is left to report with if memory runs out.
+  const absl::StatusOr<DescriptorPtr> copy = CatchOutOfMemory(
+      [&] { return Descriptor::Duplicate(OnFork::kClose, fd); });
+  if (!copy.ok()) ExitOutOfMemory(fd);
+  close(fd);
+  OpenLink(*copy);
+  ParentLink::Get().SendSign(FrameType::kStarted, getpid());
   // What main printed goes where it was meant to, not into a captured stream.
   FlushStandardStreams();
   RunChild({});
@@ -138,10 +187,10 @@ absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
   lifeline = {};
   // What other threads printed since the flush is the parent's to write.
   if (__fpending(stdout) != 0) __fpurge(stdout);
-  ParentLink& parent = ParentLink::Get();
-  parent.Open(std::move(socket));
+  if (__fpending(stderr) != 0) __fpurge(stderr);
+  OpenLink(std::move(socket));
   if (served) {
-    parent.Send(FrameType::kStarted, getpid()).IgnoreError();
+    ParentLink::Get().SendSign(FrameType::kStarted, getpid());
     restore();
   } else {
     RestoreStartupState();

@@ -13,6 +13,9 @@
 
 namespace tine::internal {
 
+// Whether tine spawned this process, which has not yet called Init.
+bool IsSpawnedBeforeInit();
+
 // Called by Init. In a process that tine spawned, runs the call that arrives
 // from the parent and never returns. In any other, returns at once.
 void RunIfSpawned();

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -30,9 +31,10 @@ constexpr size_t kLongestName = 15;
 // The names of all threads but the caller, which is the main thread.
 std::vector<std::string> OtherThreadNames() {
   std::vector<std::string> names;
-  DIR* folder = opendir("/proc/self/task");
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/task"),
+                                                   &closedir);
   if (folder == nullptr) return names;
-  while (const dirent* entry = readdir(folder)) {
+  while (const dirent* entry = readdir(folder.get())) {
     const auto id = std::strtol(entry->d_name, nullptr, 10);
     if (id == 0 || id == getpid()) continue;
     std::string name =
@@ -41,7 +43,6 @@ std::vector<std::string> OtherThreadNames() {
     name.pop_back();             // The line break.
     names.push_back(std::move(name));
   }
-  closedir(folder);
   return names;
 }
 

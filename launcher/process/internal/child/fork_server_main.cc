@@ -8,12 +8,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <memory>
 #include <unordered_map>
 #include <utility>
 
 #include "tine/core/os/fd.h"
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/process/internal/call/call_message.h"
 #include "tine/launcher/process/internal/child/child_main.h"
@@ -25,31 +27,48 @@
 namespace tine::internal {
 namespace {
 
-// What the program wanted done on SIGCHLD, for the children to get back.
-struct sigaction program_action;
+// The server blocks these. It reads SIGCHLD from a signalfd. The others are
+// what a scheduler or an operator sends to every process of a job: if the
+// parent outlasts one, so must its server, and if not, the lifeline ends the
+// server.
+constexpr std::array kBlockedSignals = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
+                                        SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+
+// What the program wanted done on each, for the children to get back.
+std::array<struct sigaction, kBlockedSignals.size()> program_actions;
 
 void RestoreSignals() {
-  sigaction(SIGCHLD, &program_action, nullptr);
+  for (size_t i = 0; i < kBlockedSignals.size(); ++i) {
+    sigaction(kBlockedSignals[i], &program_actions[i], nullptr);
+  }
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
-// The main thread blocks SIGCHLD, to read it from a signalfd. A thread from
-// ProcessOptions::fork_safe_threads may not, and so may be given the signal.
+// A thread from ProcessOptions::fork_safe_threads may not block a signal that
+// the main thread does, and so may be given it.
 void PassToMainThread(int signal) {
   syscall(SYS_tgkill, getpid(), getpid(), signal);
+}
+
+void BlockSignals() {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int signal : kBlockedSignals) sigaddset(&blocked, signal);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  struct sigaction pass_on = {};
+  pass_on.sa_handler = &PassToMainThread;
+  pass_on.sa_flags = SA_RESTART;
+  for (size_t i = 0; i < kBlockedSignals.size(); ++i) {
+    sigaction(kBlockedSignals[i], &pass_on, &program_actions[i]);
+  }
 }
 
 absl::StatusOr<DescriptorPtr> ListenForExits() {
   sigset_t exits;
   sigemptyset(&exits);
   sigaddset(&exits, SIGCHLD);
-  pthread_sigmask(SIG_BLOCK, &exits, nullptr);
-  struct sigaction pass_on = {};
-  pass_on.sa_handler = &PassToMainThread;
-  pass_on.sa_flags = SA_RESTART;
-  sigaction(SIGCHLD, &pass_on, &program_action);
   return Descriptor::Open(OnFork::kClose, "make a signalfd", [&] {
     return signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK);
   });
@@ -82,12 +101,9 @@ class Server {
  private:
   void Serve() {
     Frame frame = parent_.Receive();
-    absl::StatusOr<ForkRequest> request =
-        FromMessage<ForkRequest>(std::exchange(frame.message, Message()));
-    absl::StatusOr<pid_t> pid =
-        request.ok() ? Fork(*request) : request.status();
+    const absl::StatusOr<pid_t> pid =
+        CatchOutOfMemory([&] { return Fork(frame); });
     if (pid.ok()) {
-      ids_[*pid] = frame.id;
       // The child says the same, but may be stopped before it can.
       parent_.SendOutcome(FrameType::kForked, FrameType::kForked, frame.id,
                           ToMessage(*pid));
@@ -96,10 +112,19 @@ class Server {
     }
   }
 
-  static absl::StatusOr<pid_t> Fork(ForkRequest& request) {
+  absl::StatusOr<pid_t> Fork(Frame& frame) {
+    TINE_ASSIGN_OR_RETURN(
+        ForkRequest request,
+        FromMessage<ForkRequest>(std::exchange(frame.message, Message())));
     auto& [socket, read_end, write_end] = request;
     DescriptorPair lifeline = {std::move(read_end), std::move(write_end)};
-    return ForkChild(socket, lifeline, {}, &RestoreSignals);
+    // Allocated first, so that no child goes unrecorded.
+    auto entry = ids_.extract(ids_.emplace(0, frame.id).first);
+    TINE_ASSIGN_OR_RETURN(const pid_t pid,
+                          ForkChild(socket, lifeline, {}, &RestoreSignals));
+    entry.key() = pid;
+    ids_.insert(std::move(entry));
+    return pid;
   }
 
   void ReapAll() {
@@ -139,6 +164,7 @@ absl::Status ServeForks(bool has_preload,
     TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
     TINE_RETURN_IF_ERROR(RunCall(std::move(call), preloaded).status());
   }
+  BlockSignals();
   // Once is enough: from here on, the main thread runs only tine's code.
   TINE_RETURN_IF_ERROR(CheckFitToFork(safe_threads, wait_for_threads));
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr exits, ListenForExits());

@@ -22,9 +22,10 @@ namespace tine::internal {
 inline bool TieToLifeline(const DescriptorPair& lifeline) {
   if (setpgid(0, 0) != 0) return false;
   for (const DescriptorPtr& end : lifeline) {
-    if (fcntl(end->get(), F_SETOWN, -getpid()) != 0 ||
-        fcntl(end->get(), F_SETSIG, SIGKILL) != 0 ||
-        fcntl(end->get(), F_SETFL, O_ASYNC) != 0) {
+    // O_ASYNC first: older versions of gVisor signal the owner as it is set.
+    if (fcntl(end->get(), F_SETFL, O_ASYNC) != 0 ||
+        fcntl(end->get(), F_SETOWN, -getpid()) != 0 ||
+        fcntl(end->get(), F_SETSIG, SIGKILL) != 0) {
       return false;
     }
   }

@@ -11,7 +11,9 @@
 #include <string_view>
 #include <utility>
 
+#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/core/os/internal/witness.h"
 #include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/launcher/process/failure.h"
 #include "tine/launcher/process/internal/call/call_message.h"
@@ -22,6 +24,8 @@ namespace {
 // For signal handlers, which cannot call ParentLink::Get. A forked child finds
 // the descriptor closed.
 constinit std::atomic<const internal::Descriptor*> crash_socket{nullptr};
+// The process that opened that socket.
+constinit std::atomic<pid_t> linked_process{0};
 
 }  // namespace
 
@@ -45,8 +49,12 @@ void AddToCrashReport(const char* text) {
 namespace internal {
 
 void ParentLink::Open(DescriptorPtr socket) {
+  constexpr size_t kRoomForAFrame = 64;
+  spare_.emplace_back().bytes.reserve(kRoomForAFrame);
   socket_ = std::move(socket);
+  SetWitness(*socket_);
   crash_socket.store(socket_.get());
+  linked_process.store(getpid());
 }
 
 Frame ParentLink::Receive() {
@@ -71,6 +79,7 @@ absl::Status ParentLink::Send(FrameType type, uint64_t id,
 }
 
 absl::Status ParentLink::Send(const Packet& packet) {
+  CheckWitness();
   // If the child's function called fork, that copy returns here too, and has no
   // parent to tell.
   if (fd() < 0) ExitChild(0);
@@ -79,15 +88,27 @@ absl::Status ParentLink::Send(const Packet& packet) {
   return absl::OkStatus();
 }
 
+void ParentLink::SendSign(FrameType type, uint64_t id) {
+  spare_.back().bytes.clear();
+  const absl::Status sent = CatchOutOfMemory([&] {
+    TINE_RETURN_IF_ERROR(AddFrame(spare_, type, id, Message()));
+    return Send(spare_.back());
+  });
+  if (!sent.ok()) ExitChild(1);
+}
+
 void ParentLink::SendOutcome(FrameType ok_type, FrameType error_type,
                              uint64_t id,
                              const absl::StatusOr<Message>& outcome) {
-  absl::Status error =
-      outcome.ok() ? Send(ok_type, id, *outcome) : outcome.status();
-  // A long error may need a buffer; the error about that will not.
+  absl::Status error = CatchOutOfMemory([&] {
+    return outcome.ok() ? Send(ok_type, id, *outcome) : outcome.status();
+  });
+  // A long error may need a buffer; the error about that will not. An error
+  // with no body stands for OutOfMemoryError().
   for (int tries = 0; !error.ok(); ++tries) {
-    if (tries == 2) ExitChild(1);
-    error = Send(error_type, id, ErrorToMessage(error));
+    if (tries == 2) return SendSign(error_type, id);
+    error = CatchOutOfMemory(
+        [&] { return Send(error_type, id, ErrorToMessage(error)); });
   }
 }
 
@@ -100,8 +121,23 @@ void FlushStandardStreams() {
 }
 
 void ExitChild(int code) {
+  if (const Descriptor* socket = crash_socket.load();
+      socket != nullptr && socket->get() < 0 && linked_process == getpid()) {
+    std::fputs(
+        "tine: a child closed a descriptor that it did not open, and so cannot "
+        "reach its parent\n",
+        stderr);
+    code = 1;
+  }
   FlushStandardStreams();
   _exit(code);
+}
+
+void ExitOutOfMemory(int socket) {
+  char frame[64];
+  send(socket, frame, FormatTextFrame(FrameType::kError, "", frame),
+       MSG_NOSIGNAL);
+  _exit(1);
 }
 
 }  // namespace internal

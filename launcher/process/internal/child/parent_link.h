@@ -32,8 +32,11 @@ class ParentLink {
   // Blocks while the socket is full. Ends the process if the parent has gone.
   absl::Status Send(FrameType type, uint64_t id, const Message& message = {});
   absl::Status Send(const Packet& packet);
+  // Sends a frame with no body. It allocates nothing.
+  void SendSign(FrameType type, uint64_t id);
   // Sends a result in a frame of `ok_type`. Sends an error, or the reason why
-  // the result could not be sent, in a frame of `error_type`.
+  // the result could not be sent, in a frame of `error_type`. It does not
+  // throw.
   void SendOutcome(FrameType ok_type, FrameType error_type, uint64_t id,
                    const absl::StatusOr<Message>& outcome);
 
@@ -41,6 +44,8 @@ class ParentLink {
   DescriptorPtr socket_;
   std::vector<Frame> frames_;
   size_t next_ = 0;
+  // One packet with room for a frame, for SendSign.
+  std::vector<Packet> spare_;
 };
 
 void FlushStandardStreams();
@@ -48,6 +53,10 @@ void FlushStandardStreams();
 // Flushes the standard streams and exits. Runs no atexit handlers or static
 // destructors: under fork, those are the parent's to run.
 [[noreturn]] void ExitChild(int code);
+
+// For a child that has no memory to begin with: sends OutOfMemoryError() as its
+// result on `socket`, and exits.
+[[noreturn]] void ExitOutOfMemory(int socket);
 
 }  // namespace tine::internal
 

@@ -2,21 +2,28 @@
 
 #include <fcntl.h>
 #include <sys/auxv.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <functional>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "tine/core/os/internal/cancellation.h"
+#include "tine/core/os/internal/modules.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/reactor/exit_watch.h"
+#include "tine/launcher/process/internal/call/builds.h"
 #include "tine/launcher/process/internal/child/child_main.h"
 #include "tine/launcher/process/internal/parent/exec.h"
+#include "tine/launcher/process/internal/parent/reap.h"
+#include "tine/launcher/process/internal/parent/spawn_failure.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/launcher/process/internal/surroundings/startup_state.h"
+#include "tine/serialization/internal/typed_message.h"
 
 namespace tine::internal {
 namespace {
@@ -36,106 +43,150 @@ std::vector<std::string> SearchPaths(const std::string& name,
   return paths;
 }
 
+// Most surroundings apply after Init, as under the other methods. These few
+// apply from the start: main, before Init, must not read the parent's input.
+absl::StatusOr<Surroundings> SurroundingsBeforeInit(const Surroundings& later) {
+  Surroundings early;
+  early.cpus = later.cpus;
+  early.priority = later.priority;
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr nothing,
+                        Descriptor::Open(OnFork::kClose, "open /dev/null", [] {
+                          return open("/dev/null", O_RDONLY | O_CLOEXEC);
+                        }));
+  early.descriptors.emplace_back(STDIN_FILENO, std::move(nothing));
+  // Relative paths, in argv or in LD_LIBRARY_PATH, start where they first did.
+  const char* start = StateAtLoad().directory;
+  if (start != nullptr && access(start, X_OK) == 0) {
+    TINE_ASSIGN_OR_RETURN(
+        early.directory,
+        Descriptor::Open(OnFork::kClose, "open the first directory", [&] {
+          return open(start, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        }));
+  }
+  return early;
+}
+
 class DirectChild final : public Child {
  public:
   absl::Status Fork(Reactor::Lock& lock, const LaunchPlan& plan,
                     const Message& call) {
-    TINE_ASSIGN_OR_RETURN(DescriptorPtr socket, Connect(plan, call));
-    lock.unlock();
-    const absl::StatusOr<pid_t> pid =
-        ForkChild(socket, lifeline(), call.local_tensors);
-    lock.lock();
-    return Adopt(pid);
+    TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr socket, connection().Open());
+    TINE_ASSIGN_OR_RETURN(const Message encoded, ToMessage(surroundings));
+    TINE_RETURN_IF_ERROR(Send(FrameType::kSurroundings, 0, encoded));
+    TINE_ASSIGN_OR_RETURN(Packet packet,
+                          Packet::Make(FrameType::kCall, 0, call));
+    // The call is queued first, so that the child need not wait for it, unless
+    // the child must not end before there is a pidfd to keep its exit status.
+    std::optional<Packet> held_back;
+    if (ProgramMayReapChildren()) {
+      held_back = std::move(packet);
+    } else {
+      Send(std::move(packet));
+    }
+    TINE_ASSIGN_OR_RETURN(const pid_t pid, ForkUnlocked(lock, socket, call));
+    absl::Cleanup discard = [pid] { KillAndReap(pid); };
+    SetPid(pid);
+    if (held_back) Send(*std::move(held_back));
+    std::move(discard).Cancel();
+    return Adopt();
   }
 
   absl::Status Spawn(const LaunchPlan& plan, const Message& call) {
     TINE_RETURN_IF_ERROR(CheckInitWasCalled());
-    TINE_ASSIGN_OR_RETURN(const DescriptorPtr socket, Connect(plan, call));
-    // Most surroundings apply after Init, as under the other methods. These few
-    // apply from the start: main, before Init, must not read the parent's
-    // input.
-    Surroundings early;
-    early.cpus = plan.surroundings.cpus;
-    early.priority = plan.surroundings.priority;
-    TINE_ASSIGN_OR_RETURN(
-        DescriptorPtr nothing,
-        Descriptor::Open(OnFork::kClose, "open /dev/null", [] {
-          return open("/dev/null", O_RDONLY | O_CLOEXEC);
-        }));
-    early.descriptors.emplace_back(STDIN_FILENO, std::move(nothing));
-    // Relative paths in argv, which main may open, start where they first did.
-    const char* start = StateAtLoad().directory;
-    if (start != nullptr && access(start, X_OK) == 0) {
-      early.directory = Descriptor::Open(OnFork::kClose, "open", [&] {
-                          return open(start, O_PATH | O_DIRECTORY | O_CLOEXEC);
-                        }).value_or(nullptr);
-    }
+    const std::string environment =
+        SpawnEnvironment(plan.surroundings.environment.value(),
+                         plan.surroundings.chosen_loader_variables);
+    environment_digest_ = std::hash<std::string>()(environment);
+    TINE_RETURN_IF_ERROR(SpawnFailure::Get().Check(environment_digest_));
+    TINE_ASSIGN_OR_RETURN(const Modules modules, LoadedModules());
+    TINE_ASSIGN_OR_RETURN(Surroundings surroundings, Prepare(plan));
+    surroundings.builds = ListBuilds(*modules);
+    // These are queued before the child exists, so that it need not wait.
+    TINE_ASSIGN_OR_RETURN(const DescriptorPtr socket, connection().Open());
+    TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
+    surroundings = {};
+    TINE_ASSIGN_OR_RETURN(const Surroundings early,
+                          SurroundingsBeforeInit(plan.surroundings));
     const std::string marker =
         absl::StrCat(kChildVariable, "=", socket->get(), " ", getpid());
-    // /proc/self/exe is this build even if its file has been replaced.
-    return Adopt(Execute(
-        {.paths = {"/proc/self/exe"},
-         .arguments = *StartupArguments(),
-         .environment = marker + '\0' + plan.surroundings.environment.value(),
-         .kept_fd = socket->get(),
-         .ignored_signals = StartupIgnoredSignals()},
-        early, lifeline()));
+    before_init_ = true;
+    return ExecuteAndAdopt({.paths = {StateAtLoad().program},
+                            .arguments = *StartupArguments(),
+                            .environment = marker + '\0' + environment,
+                            .kept_fd = socket->get(),
+                            .ignored_signals = StartupIgnoredSignals()},
+                           early);
   }
 
   absl::Status Run(const LaunchPlan& plan, std::vector<std::string> arguments) {
     TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
     const std::string& environment = surroundings.environment.value();
-    return Adopt(Execute({.paths = SearchPaths(arguments[0], environment),
-                          .arguments = std::move(arguments),
-                          .environment = environment},
-                         surroundings, lifeline()));
+    return ExecuteAndAdopt({.paths = SearchPaths(arguments[0], environment),
+                            .arguments = std::move(arguments),
+                            .environment = environment},
+                           surroundings);
   }
 
  private:
-  // Queues the surroundings and the call in the socket before the child exists,
-  // so that the child need not wait for the parent.
-  absl::StatusOr<DescriptorPtr> Connect(const LaunchPlan& plan,
-                                        const Message& call) {
-    TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
-    TINE_ASSIGN_OR_RETURN(DescriptorPtr socket, connection().Open());
-    TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
-    return socket;
+  absl::StatusOr<pid_t> ForkUnlocked(Reactor::Lock& lock, DescriptorPtr& socket,
+                                     const Message& call) {
+    // The child never restores this, so that a cancellation that was meant for
+    // this thread does not unwind the child into the parent's code.
+    const DeferCancellation defer;
+    lock.unlock();
+    const absl::Cleanup relock = [&] { lock.lock(); };
+    return ForkChild(socket, lifeline(), call.local_tensors);
   }
 
-  absl::Status Adopt(const absl::StatusOr<pid_t>& pid) {
-    TINE_RETURN_IF_ERROR(pid.status());
-    KeepAliveUntilExit();
-    SetPid(*pid);
+  absl::Status ExecuteAndAdopt(Program program,
+                               const Surroundings& surroundings) {
+    TINE_RETURN_IF_ERROR(Execute(std::move(program), surroundings, lifeline(),
+                                 [this](pid_t pid) { SetPid(pid); }));
+    return Adopt();
+  }
+
+  // Takes charge of the process, or if that fails or throws, disposes of it.
+  absl::Status Adopt() {
+    absl::Cleanup discard = [this] { KillAndReap(pid()); };
     exit_watch_.Start(pidfd(), [this] { Reap(); });
     // Listening starts only now. While the lock was released for a fork,
     // another thread could have read the child's first frames before the caller
     // had set its listener.
-    if (absl::Status status = connection().Listen(); !status.ok()) {
-      Abort(std::move(status));
-    }
+    TINE_RETURN_IF_ERROR(connection().Listen());
+    KeepAliveUntilExit();
+    std::move(discard).Cancel();
     return absl::OkStatus();
   }
 
   void Reap() {
-    siginfo_t info{};
-    if (waitid(P_PID, pid(), &info, WEXITED | WNOHANG | WNOWAIT) != 0) {
-      // The program ignores SIGCHLD, or reaped the child itself.
-      return Finish({});
+    if (const std::optional<ExitInfo> exit = TryReap(pid(), pidfd())) {
+      reaped_ = *exit;
+      Finish(*exit);
     }
-    if (info.si_pid == 0) return;
-    // Before reaping: while the child is a zombie, no other process group can
-    // get its number.
-    kill(-pid(), SIGKILL);
-    int status = 0;
-    rusage usage{};
-    const bool reaped = wait4(pid(), &status, WNOHANG, &usage) == pid();
-    Finish(reaped ? ToExitInfo(status, usage) : ExitInfo());
+  }
+
+  void OnFrame(Frame& frame) override {
+    if (frame.type != FrameType::kStarted) return Child::OnFrame(frame);
+    if (std::exchange(before_init_, false)) SpawnFailure::Get().OnReachedInit();
   }
 
   void OnHangUp() override { exit_watch_.Hurry(); }
-  void OnFinish() override { exit_watch_.Stop(); }
+
+  void OnFinish() override {
+    exit_watch_.Stop();
+    if (!before_init_ || result().has_value()) return;
+    // As the child's result, since it would recur, unlike a crash.
+    const absl::Status error =
+        SpawnFailure::Get().OnEndedEarly(pid(), reaped_, environment_digest_);
+    if (!error.ok()) result().Set(error);
+  }
 
   ExitWatch exit_watch_;
+  ExitInfo reaped_;
+  // Whether this is a spawned child that has not said that it reached Init.
+  bool before_init_ = false;
+  size_t environment_digest_ = 0;
 };
 
 }  // namespace

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <string_view>
@@ -15,6 +15,7 @@
 #include "tine/core/os/internal/cpu_limits.h"
 #include "tine/core/os/internal/proc_file.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/process/internal/surroundings/startup_state.h"
 #include "tine/launcher/process/internal/surroundings/thread_counts.h"
 
 namespace tine::internal {
@@ -160,12 +161,20 @@ absl::Status AddLimits(const ProcessOptions& options, bool inherited,
   return absl::OkStatus();
 }
 
-// umask() cannot read the mask without changing it under other threads.
-std::optional<int> CurrentUmask() {
-  const std::string status = ReadProcFile("/proc/self/status");
-  const size_t at = status.find("\nUmask:");
-  if (at == std::string::npos) return std::nullopt;
-  return static_cast<int>(std::strtol(status.c_str() + at + 7, nullptr, 8));
+// umask() cannot read the mask without setting it under other threads, so it
+// serves only where /proc does not show the mask, as under gVisor. It sets the
+// mask that it last saw, which changes nothing unless the program has changed
+// it since; at first, one that gives other users nothing.
+int CurrentUmask() {
+  if (const auto shown = OwnStatusNumber("Umask", 8)) {
+    return static_cast<int>(*shown);
+  }
+  static constinit mode_t last_seen = 077;
+  const ForkGuard guard;
+  const mode_t mask = umask(last_seen);
+  if (mask != last_seen) umask(mask);
+  last_seen = mask;
+  return static_cast<int>(mask);
 }
 
 }  // namespace
@@ -179,6 +188,9 @@ absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
   TINE_RETURN_IF_ERROR(AddDescriptors(options, inherited, out));
 
   Changes changes = options.environment;
+  for (const auto& [name, value] : changes) {
+    if (IsLoaderVariable(name)) out.chosen_loader_variables.push_back(name);
+  }
   AddThreadCounts(options.threads, default_threads, changes);
   if (!options.directory.empty()) {
     TINE_ASSIGN_OR_RETURN(out.directory,

@@ -48,6 +48,10 @@ struct Surroundings {
   uint64_t idle_memory_limit = 0;
   // The three user ids, the three group ids, then the other groups.
   std::vector<uint32_t> identity;
+  // The loader's variables that ProcessOptions::environment sets or removes.
+  std::vector<std::string> chosen_loader_variables;
+  // For a spawned child: the parent's libraries, as ListBuilds gives them.
+  std::string builds;
 
   static constexpr auto kTineFields =
       std::tuple(&Surroundings::environment, &Surroundings::directory,
@@ -55,7 +59,8 @@ struct Surroundings {
                  &Surroundings::limits, &Surroundings::cpus,
                  &Surroundings::cpus_required, &Surroundings::priority,
                  &Surroundings::priority_required, &Surroundings::name,
-                 &Surroundings::idle_memory_limit, &Surroundings::identity);
+                 &Surroundings::idle_memory_limit, &Surroundings::identity,
+                 &Surroundings::chosen_loader_variables, &Surroundings::builds);
 };
 
 // Runs in the parent. With `inherited`, leaves out what a child that is forked

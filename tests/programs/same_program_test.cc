@@ -177,6 +177,22 @@ TEST_P(SameProgramTest, AMainThatEndsBeforeInitGivesOneError) {
       << output;
 }
 
+TEST_P(SameProgramTest, AProgramMayCloseEveryDescriptorAfterInit) {
+  for (const std::string before : {"init", "lazy_init", "init pool"}) {
+    EXPECT_THAT(Run("./probe " + before +
+                    " close_all file call pool command true check_files"),
+                testing::EndsWith("1 1 1 OK untouched "));
+  }
+}
+
+TEST_P(SameProgramTest, AChildWhoseDescriptorsItsParentClosedGivesAnError) {
+  const std::string output =
+      Run("./probe init hold close_all file join call check_files");
+  EXPECT_THAT(output, AllOf(StartsWith("FAILED_PRECONDITION"),
+                            HasSubstr("closed a descriptor that tine held"),
+                            testing::EndsWith(" 1 untouched ")));
+}
+
 TEST_P(SameProgramTest, AChildThatRunsOutOfMemoryAtAnyPointSaysSo) {
   EXPECT_EQ(Run("./probe starve init call_until_it_works"),
             "RESOURCE_EXHAUSTED OK ");

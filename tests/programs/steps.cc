@@ -103,6 +103,7 @@ int main(int argc, char** argv) {
   tine::Context context;
   Task task = &AskLibrary;
   std::vector<int> files;
+  absl::StatusOr<tine::Process<int>> held;
   for (char** word = argv + 1; *word != nullptr; ++word) {
     const std::string_view step = *word;
     if (step == "init" || step == "lazy_init") {
@@ -137,6 +138,10 @@ int main(int argc, char** argv) {
     } else if (step == "option") {
       context.process.environment[word[1]] = word[2];
       word += 2;
+    } else if (step == "hold") {
+      held = tine::Launch(context, &pause);
+    } else if (step == "join") {
+      Show(held->Join());
     } else if (step == "close_all") {
       files = CloseAllAndOpen(*++word);
     } else if (step == "check_files") {

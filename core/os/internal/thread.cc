@@ -31,6 +31,7 @@ void* RunBody(void* argument) {
   const std::unique_ptr<absl::AnyInvocable<void()>> body(
       static_cast<absl::AnyInvocable<void()>*>(argument));
   (*body)();
+  --PerProcess<ServiceThreads>().count;
   return nullptr;
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
@@ -27,10 +28,11 @@ void OutputCapture::Read() {
   char chunk[16 << 10];
   for (size_t total = 0; pipe_ != nullptr && total <= kLargestPipe;) {
     const ssize_t size = read(pipe_->get(), chunk, sizeof chunk);
-    if (size < 0) return;
-    if (size == 0) {
+    if (size < 0 && errno == EAGAIN) return;
+    if (size <= 0) {
       watch_.Reset();
       pipe_ = nullptr;
+      return;
     }
     size_t kept = std::min<size_t>(size, limit_ - text_.size());
     if (!CatchOutOfMemory([&] { text_.append(chunk, kept); }).ok()) {

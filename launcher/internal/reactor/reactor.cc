@@ -1,20 +1,25 @@
 #include "tine/launcher/internal/reactor/reactor.h"
 
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
 #include <iterator>
 #include <new>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/os/internal/thread.h"
+#include "tine/core/os/internal/witness.h"
 
 namespace tine::internal {
 namespace {
@@ -47,6 +52,18 @@ absl::StatusOr<DescriptorPtr> MakeEpoll() {
 absl::StatusOr<DescriptorPtr> MakeInterrupt() {
   return Descriptor::Open(OnFork::kClose, "make an eventfd", [] {
     return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  });
+}
+
+absl::StatusOr<DescriptorPtr> MakeClock() {
+  return Descriptor::Open(OnFork::kClose, "make a timer", [] {
+    return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+  });
+}
+
+absl::StatusOr<DescriptorPtr> MakeWitness() {
+  return Descriptor::Open(OnFork::kClose, "make a socket", [] {
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   });
 }
 
@@ -159,21 +176,55 @@ void Reactor::Timer::Cancel() {
   key_.first = kNever;
 }
 
-absl::Status Reactor::Open() {
+absl::Status Reactor::Open() try {
   AssertHeld();
-  if (epoll_ != nullptr) return absl::OkStatus();
+  CheckWitness();
+  if (epoll_ != nullptr && epoll_->get() >= 0) return absl::OkStatus();
+  TINE_ASSIGN_OR_RETURN(witness_, MakeWitness());
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
   TINE_ASSIGN_OR_RETURN(interrupt_, MakeInterrupt());
-  TINE_ASSIGN_OR_RETURN(
-      clock_, Descriptor::Open(OnFork::kClose, "make a timer", [] {
-        return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-      }));
+  TINE_ASSIGN_OR_RETURN(clock_, MakeClock());
   TINE_RETURN_IF_ERROR(
       Control(epoll, EPOLL_CTL_ADD, interrupt_, EPOLLIN, kInterruptId));
   TINE_RETURN_IF_ERROR(
       Control(epoll, EPOLL_CTL_ADD, clock_, EPOLLIN, kClockId));
-  epoll_ = std::move(epoll);
-  return absl::OkStatus();
+  SetWitness(*witness_);
+  if (std::exchange(epoll_, std::move(epoll)) == nullptr) {
+    return absl::OkStatus();
+  }
+  armed_for_ = kNever;
+  after_loss_.Set(Clock::now(), [this] { RunEveryHandler(); });
+  return std::exchange(background_epoll_, nullptr) ? StartBackgroundThread()
+                                                   : absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+void Reactor::RunEveryHandler() {
+  std::vector<uint64_t> ids;
+  ids.reserve(handlers_.size());
+  for (const auto& [id, handler] : handlers_) ids.push_back(id);
+  for (const uint64_t id : ids) RunHandler(id);
+}
+
+void Reactor::RunHandler(uint64_t id) {
+  const auto found = handlers_.find(id);
+  if (found == handlers_.end()) return;
+  // A copy, since the handler may end its own watch. If it throws, its
+  // descriptor stays ready.
+  const Handler handler = found->second;
+  CatchOutOfMemory(handler).IgnoreError();
+}
+
+// Call this when epoll_wait has failed.
+void Reactor::Recover(int timeout_ms) {
+  const DescriptorPtr failed = epoll_;
+  if (Open().ok() && epoll_ != failed) return;
+  // With no epoll instance to be had, the reactor polls.
+  if (timeout_ms != 0) absl::SleepFor(absl::Milliseconds(1));
+  CatchOutOfMemory([this] { RunEveryHandler(); }).IgnoreError();
+  FireTimers(Clock::now());
+  Notify();
 }
 
 bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
@@ -208,8 +259,9 @@ bool Reactor::WaitForDriver(Lock& lock, Deadline deadline) {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
   };
   pthread_mutex_t* mutex = mutex_.native_handle();
-  if (deadline == kNever)
+  if (deadline == kNever) {
     return pthread_cond_wait(&events_handled_, mutex) == 0;
+  }
   const timespec when = ToTimespec(deadline);
   return pthread_cond_timedwait(&events_handled_, mutex, &when) == 0;
 }
@@ -218,8 +270,9 @@ bool Reactor::WaitForDriver(Lock& lock, Deadline deadline) {
 // call this with 0, to handle what has already happened.
 void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
   epoll_event events[64];
-  const auto wait = [&] {
-    return epoll_wait(epoll_->get(), events, std::size(events), timeout_ms);
+  const auto wait = [&, epoll = epoll_->get()] {
+    const int count = epoll_wait(epoll, events, std::size(events), timeout_ms);
+    return count < 0 && errno == EINTR ? 0 : count;
   };
   const auto sleep = [&] {
     sleeping_ = true;
@@ -231,6 +284,7 @@ void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
     return wait();
   };
   const int count = timeout_ms == 0 ? wait() : sleep();
+  if (count < 0) return Recover(timeout_ms);
   for (int i = 0; i < count; ++i) {
     const uint64_t id = events[i].data.u64;
     if (id == kInterruptId) {
@@ -239,12 +293,8 @@ void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
       Drain(clock_);
       armed_for_ = kNever;
       FireTimers(Clock::now());
-    } else if (const auto found = handlers_.find(id);
-               found != handlers_.end()) {
-      // A copy, since the handler may end its own watch. If it throws, its
-      // descriptor stays ready.
-      const Handler handler = found->second;
-      CatchOutOfMemory(handler).IgnoreError();
+    } else {
+      RunHandler(id);
     }
   }
   if (count > 0) Notify();
@@ -291,13 +341,13 @@ void Reactor::ArmTimer() {
 
 absl::Status Reactor::StartBackgroundThread() try {
   AssertHeld();
-  if (background_epoll_ != nullptr) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(Open());
+  if (background_epoll_ != nullptr) return absl::OkStatus();
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
   TINE_RETURN_IF_ERROR(
       Control(epoll, EPOLL_CTL_ADD, epoll_, driven_ ? 0U : EPOLLIN, kClockId));
-  TINE_RETURN_IF_ERROR(
-      StartServiceThread("tine-reactor", [this] { RunBackground(); }));
+  TINE_RETURN_IF_ERROR(StartServiceThread(
+      "tine-reactor", [this, epoll] { RunBackground(epoll); }));
   background_epoll_ = std::move(epoll);
   return absl::OkStatus();
 } catch (const std::bad_alloc&) {
@@ -311,13 +361,15 @@ void Reactor::SetBackgroundListening(bool listening) {
       .IgnoreError();
 }
 
-void Reactor::RunBackground() {
+void Reactor::RunBackground(const DescriptorPtr& epoll) {
   Lock lock(mutex_);
-  while (true) {
+  // Another thread takes over if the program closes `epoll`.
+  while (epoll == background_epoll_) {
     if (!driven_) HandleEvents(lock, 0);
+    const int fd = epoll->get();
     lock.unlock();
     epoll_event event{};
-    epoll_wait(background_epoll_->get(), &event, 1, -1);
+    if (epoll_wait(fd, &event, 1, -1) < 0) absl::SleepFor(kRetryPause);
     lock.lock();
   }
 }

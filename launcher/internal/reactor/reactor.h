@@ -30,7 +30,8 @@ namespace tine::internal {
 
 // Every method but Get and Acquire needs the lock. Handlers run under it, on
 // whichever thread is driving, so they must not block or run a user's code. A
-// handler that throws std::bad_alloc is run again later.
+// handler that throws std::bad_alloc is run again later, and a watch's handler
+// may be run when its descriptor is not ready.
 class Reactor {
  public:
   // A lambda that captures `this` and at most one more word, so that storing or
@@ -39,8 +40,8 @@ class Reactor {
    public:
     Handler() = default;
     template <typename Lambda>
-    Handler(Lambda lambda)
-        : call_(lambda) {  // NOLINT(google-explicit-constructor)
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Handler(Lambda lambda) : call_(lambda) {
       static_assert(sizeof lambda <= 2 * sizeof(void*) &&
                         std::is_trivially_copyable_v<Lambda>,
                     "Keep the handler's state in the object that owns it");
@@ -129,8 +130,8 @@ class Reactor {
   // own, it aborts unless this thread holds the lock; so does taking it twice.
   static void AssertHeld();
 
-  // Makes the reactor's epoll instance, if it has none. Watch::Start calls
-  // this.
+  // Makes the reactor's epoll instance, if it has none or the program has
+  // closed it. Watch::Start calls this.
   absl::Status Open();
 
   // Handles events until `done` is true, or returns false at `deadline`. Looks
@@ -156,21 +157,28 @@ class Reactor {
   bool WaitForDriver(Lock& lock, Deadline deadline);
   void HandleEvents(Lock& lock, int timeout_ms);
   void Fire(Timer& timer);
+  // Has each watch learn that the program closed its descriptor.
+  void RunEveryHandler();
+  void RunHandler(uint64_t id);
+  void Recover(int timeout_ms);
   void ArmTimer();
   void SetBackgroundListening(bool listening);
-  [[noreturn]] void RunBackground();
+  void RunBackground(const DescriptorPtr& epoll);
 
   std::mutex mutex_;
   DescriptorPtr epoll_;
   // An eventfd by which Notify wakes the driver, and a timerfd for `timers_`.
   DescriptorPtr interrupt_;
   DescriptorPtr clock_;
+  // Stands for all of tine's descriptors; see core/os/internal/witness.h.
+  DescriptorPtr witness_;
   uint64_t next_id_ = 2;  // 0 and 1 are `interrupt_` and `clock_`.
   std::unordered_map<uint64_t, Handler> handlers_;
   Timer::Table timers_;
   // The timer whose handler is running, until that sets or destroys it.
   Timer* firing_ = nullptr;
   Deadline armed_for_ = kNever;
+  Timer after_loss_;
 
   // One caller at a time drives. The others wait on `events_handled_`.
   bool driven_ = false;

@@ -12,6 +12,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstddef>
 #include <memory>
 #include <optional>

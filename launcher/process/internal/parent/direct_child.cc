@@ -82,12 +82,12 @@ class DirectChild final : public Child {
     if (ProgramMayReapChildren()) {
       held_back = std::move(packet);
     } else {
-      Send(std::move(packet));
+      TINE_RETURN_IF_ERROR(Send(std::move(packet)));
     }
     TINE_ASSIGN_OR_RETURN(const pid_t pid, ForkUnlocked(lock, socket, call));
     absl::Cleanup discard = [pid] { KillAndReap(pid); };
     SetPid(pid);
-    if (held_back) Send(*std::move(held_back));
+    if (held_back) TINE_RETURN_IF_ERROR(Send(*std::move(held_back)));
     std::move(discard).Cancel();
     return Adopt();
   }

@@ -7,6 +7,7 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/transport/socket_io.h"
+#include "tine/core/os/internal/witness.h"
 
 namespace tine::internal {
 
@@ -40,7 +41,9 @@ absl::Status Connection::Send(Packet packet) {
   if (!is_open()) return absl::OkStatus();
   TINE_RETURN_IF_ERROR(
       CatchOutOfMemory([&] { outbox_.push_back(std::move(packet)); }));
-  if (outbox_.size() == 1) Flush();
+  if (outbox_.size() > 1) return absl::OkStatus();
+  CheckWitness();
+  Flush();
   return absl::OkStatus();
 }
 

@@ -134,8 +134,9 @@ std::optional<uint64_t> Mailbox::Revoke(uint64_t end) {
   std::atomic<uint64_t>& next = shared().next_sequence;
   uint64_t word = next;
   while (Unscramble(word) <= end) {
-    if (next.compare_exchange_weak(word, Scramble(end)))
+    if (next.compare_exchange_weak(word, Scramble(end))) {
       return Unscramble(word);
+    }
   }
   saw_damage_ = true;
   return std::nullopt;

@@ -18,11 +18,12 @@
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
+#include <poll.h>
 
 namespace tine::internal {
 namespace {
 
-constexpr unsigned kSecondsToCount = 120;
+constexpr int kSecondsToCount = 120;
 
 constinit Driver table;
 
@@ -109,14 +110,8 @@ struct CountReport {
   char message[504] = {};
 };
 
-[[noreturn]] void CountAndExit(int fd, bool forked) {
+[[noreturn]] void CountAndReport(int fd, bool forked) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  signal(SIGALRM, SIG_DFL);
-  sigset_t alarms;
-  sigemptyset(&alarms);
-  sigaddset(&alarms, SIGALRM);
-  pthread_sigmask(SIG_UNBLOCK, &alarms, nullptr);
-  alarm(kSecondsToCount);
   CountReport report;
   absl::Status status = Load();
   if (status.ok()) status = Initialize(forked);
@@ -125,7 +120,23 @@ struct CountReport {
   }
   report.code = status.code();
   status.message().copy(report.message, sizeof report.message - 1);
-  _exit(write(fd, &report, sizeof report) < 0 ? 1 : 0);
+  // It stays until it is killed, so that its pid cannot pass to another first.
+  while (write(fd, &report, sizeof report) > 0) pause();
+  _exit(1);
+}
+
+// Waits until the counting child has written to `pipe` or ended, and continues
+// it if it is stopped. Kills it, and returns false, if it takes too long.
+bool AwaitCount(pid_t pid, int pipe) {
+  for (int tenths = 0; tenths < 10 * kSecondsToCount; ++tenths) {
+    pollfd report{.fd = pipe, .events = POLLIN, .revents = 0};
+    if (RetryOnInterrupt([&] { return poll(&report, 1, 100); }) > 0) {
+      return true;
+    }
+    kill(pid, SIGCONT);
+  }
+  kill(pid, SIGKILL);
+  return false;
 }
 
 absl::StatusCode CodeOf(CUresult result) {
@@ -190,15 +201,19 @@ absl::StatusOr<int> CountDevicesInChild() {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const pid_t pid = Descriptor::ForkSparing({pipe[1].get()});
-  if (pid == 0) CountAndExit(pipe[1]->get(), forked);
+  if (pid == 0) CountAndReport(pipe[1]->get(), forked);
   const int error = errno;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (pid < 0) return ErrnoError(error, "fork to count GPUs");
   pipe[1] = nullptr;
   CountReport report;
-  const ssize_t size = RetryOnInterrupt(
-      [&] { return read(pipe[0]->get(), &report, sizeof report); });
-  RetryOnInterrupt([&] { return waitpid(pid, nullptr, 0); });
+  ssize_t size = 0;
+  // A child that hangs in the driver may outlast SIGKILL, so it is not reaped.
+  if (AwaitCount(pid, pipe[0]->get())) {
+    size = read(pipe[0]->get(), &report, sizeof report);
+    if (size > 0) kill(pid, SIGKILL);
+    RetryOnInterrupt([&] { return waitpid(pid, nullptr, 0); });
+  }
   if (size != sizeof report) {
     return absl::UnavailableError(
         "The NVIDIA driver crashed or hung as it started. Check nvidia-smi");

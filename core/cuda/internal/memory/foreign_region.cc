@@ -35,7 +35,8 @@ bool Has(CUpointer_attribute attribute, CUdeviceptr pointer) {
 absl::Status CannotLend(std::string_view what) {
   return absl::FailedPreconditionError(absl::StrCat(
       "CUDA cannot share the memory that this tensor wraps, which ", what,
-      ". Send a copy made with Clone()"));
+      ". Send a copy made with Clone(). For a torch::Tensor, that is "
+      "ToTorch(FromTorch(t)->Clone()); for a module, call FreezeWeights"));
 }
 
 class ForeignRegion final : public Region {

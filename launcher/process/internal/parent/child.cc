@@ -16,6 +16,7 @@
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/serialization/internal/typed_message.h"
+#include "tine/core/os/internal/witness.h"
 
 namespace tine::internal {
 namespace {
@@ -104,6 +105,7 @@ absl::Status Child::Signal(int signal) try {
   Reactor::AssertHeld();
   if (exited() || pid_ == 0) return absl::OkStatus();
   if (signal == SIGKILL) ReportExitAfter(kLongestDeath, {.signal = SIGKILL});
+  CheckWitness();
   // A pidfd cannot hit a stranger that got the pid after another reaped it.
   if (pidfd_ &&
       syscall(kPidfdSendSignalCall, pidfd_->get(), signal, nullptr, 0) == 0) {

@@ -131,11 +131,11 @@ class DirectChild final : public Child {
  private:
   absl::StatusOr<pid_t> ForkUnlocked(Reactor::Lock& lock, DescriptorPtr& socket,
                                      const Message& call) {
+    lock.unlock();
+    const absl::Cleanup relock = [&] { lock.lock(); };
     // The child never restores this, so that a cancellation that was meant for
     // this thread does not unwind the child into the parent's code.
     const DeferCancellation defer;
-    lock.unlock();
-    const absl::Cleanup relock = [&] { lock.lock(); };
     return ForkChild(socket, lifeline(), call.local_tensors);
   }
 

@@ -20,11 +20,12 @@ namespace tine::internal {
 namespace {
 
 // How long a server that owes news may stay stopped despite SIGCONT, as under a
-// debugger, and how long it may sleep, as in a frozen cgroup or a stuck fork
-// handler. One that runs or waits for a disk may just have a large fork to
-// make.
+// debugger; how long it may sleep, as in a frozen cgroup or a stuck fork
+// handler; and how long it may be silent in any state. One that runs or waits
+// for a disk may just have a large fork to make.
 constexpr absl::Duration kLongestStop = absl::Seconds(2);
 constexpr absl::Duration kLongestSleep = absl::Seconds(10);
+constexpr absl::Duration kLongestSilence = absl::Seconds(60);
 
 struct DefaultServer {
   std::shared_ptr<ForkServerClient> client;
@@ -145,24 +146,28 @@ void ForkServerClient::ExpectNews() {
 
 void ForkServerClient::CheckForSilence() {
   if (ready_ && std::ranges::none_of(children_, [](const auto& entry) {
-        return entry.second->awaits_server();
+        return entry.second->AwaitsServer();
       })) {
     return;
   }
   ExpectNews();
   if (pid() == 0) return;
   const ProcessState state = ReadProcessState(pid()).value_or(ProcessState());
-  if (state.is_stopped()) {
+  // The state cannot be read when this process has no descriptor to spare.
+  if (state.is_stopped() || state.letter == 0) {
     process_->Signal(SIGCONT).IgnoreError();
-    stopped_for_ += kContinueInterval;
-  } else {
-    stopped_for_ = absl::ZeroDuration();
   }
-  // Until it is ready, the server runs the user's code, which may sleep.
-  if (state.is_asleep() && ready_ && !process_->congested()) {
-    asleep_for_ += kContinueInterval;
+  silence_.stopped = state.is_stopped() ? silence_.stopped + kContinueInterval
+                                        : absl::ZeroDuration();
+  // Until it is ready, the server runs the user's code, which may take long.
+  if (ready_ && !process_->congested()) {
+    silence_.whole += kContinueInterval;
+    if (state.is_asleep()) silence_.asleep += kContinueInterval;
   }
-  if (stopped_for_ < kLongestStop && asleep_for_ < kLongestSleep) return;
+  if (silence_.stopped < kLongestStop && silence_.asleep < kLongestSleep &&
+      silence_.whole < kLongestSilence) {
+    return;
+  }
   process_->Abort(CatchOutOfMemory([this] {
     return FailureStatus(
         {.pid = pid(), .signal = SIGKILL},
@@ -190,7 +195,7 @@ bool ForkServerClient::Release() {
 }
 
 void ForkServerClient::OnFrame(Frame& frame) {
-  stopped_for_ = asleep_for_ = absl::ZeroDuration();
+  silence_ = {};
   if (frame.type == FrameType::kReady) {
     ready_ = true;
     return;
@@ -217,7 +222,7 @@ void ForkServerClient::OnExit() {
   const std::shared_ptr<Child> process = std::exchange(process_, nullptr);
   ready_ = false;
   silence_timer_.Cancel();
-  stopped_for_ = asleep_for_ = absl::ZeroDuration();
+  silence_ = {};
   const bool returned = process->result().has_value();
   death_ = returned ? process->result().Take().status()
                     : process->DeathStatus("The forkserver, process", "");

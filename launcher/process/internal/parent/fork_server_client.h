@@ -82,10 +82,14 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   absl::Duration wait_for_threads_ = absl::Seconds(1);
   absl::Status death_;
   Reactor::Timer silence_timer_;
-  // How long the server has been seen stopped, or asleep, since its last news.
-  // Checks are counted, not the clock, as this process may be stopped too.
-  absl::Duration stopped_for_;
-  absl::Duration asleep_for_;
+  // How long the server has owed news, and for how much of that it was seen
+  // stopped or asleep. Checks are counted, not the clock, as this process may be
+  // stopped too.
+  struct {
+    absl::Duration whole;
+    absl::Duration stopped;
+    absl::Duration asleep;
+  } silence_;
   uint64_t next_id_ = 1;
   std::unordered_map<uint64_t, ServedChild*> children_;
 };

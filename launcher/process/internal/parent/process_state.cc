@@ -24,4 +24,13 @@ std::optional<ProcessState> ReadProcessState(pid_t pid) try {
   return std::nullopt;
 }
 
+bool IsTraced(pid_t pid) try {
+  const std::string status =
+      ReadProcFile(absl::StrCat("/proc/", pid, "/status"));
+  return status.find("\nTracerPid:\t") != std::string::npos &&
+         status.find("\nTracerPid:\t0\n") == std::string::npos;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
 }  // namespace tine::internal

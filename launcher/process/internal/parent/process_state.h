@@ -22,6 +22,9 @@ struct ProcessState {
 // Empty if there is no such process, or no memory or descriptor to ask with.
 std::optional<ProcessState> ReadProcessState(pid_t pid);
 
+// Whether a debugger is known to be attached to the process.
+bool IsTraced(pid_t pid);
+
 }  // namespace tine::internal
 
 #endif  // TINE_LAUNCHER_PROCESS_INTERNAL_PARENT_PROCESS_STATE_H_

@@ -145,6 +145,11 @@ void ServedChild::RequestAgain() {
   if (!status.ok()) OnRefused(status);
 }
 
+bool ServedChild::AwaitsServer() const {
+  // The server cannot reap a process until its debugger has.
+  return pid() == 0 || (seen_to_end_ && !IsTraced(pid()));
+}
+
 void ServedChild::WatchForExit() {
   exit_watch_.Start(pidfd(), [this] { CheckForExit(); });
 }
@@ -165,7 +170,10 @@ void ServedChild::CheckForExit() {
 }
 
 bool ServedChild::HasEnded() const {
-  if (pidfd()) return WaitFor(pidfd()->get(), POLLIN, Clock::now());
+  // The number is -1 if the program has closed the descriptor.
+  if (pidfd() && pidfd()->get() >= 0) {
+    return WaitFor(pidfd()->get(), POLLIN, Clock::now());
+  }
   if (kill(pid(), 0) != 0 && errno == ESRCH) return true;
   // An orphan may stay a zombie for ever, in a container whose init does not
   // reap.
@@ -184,8 +192,8 @@ void ServedChild::OnForked(pid_t forked) {
   give_up_.Cancel();
   if (early_signal_ != 0) Signal(early_signal_).IgnoreError();
   if (!sends_early_) {
-    if (absl::Status sent = SendUnconfirmed(); !sent.ok())
-      Abort(std::move(sent));
+    absl::Status sent = SendUnconfirmed();
+    if (!sent.ok()) Abort(std::move(sent));
   }
   unconfirmed_.clear();
   // Polling for every child of a live server would cost CPU while idle.

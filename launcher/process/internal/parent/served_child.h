@@ -26,7 +26,7 @@ class ServedChild final : public Child {
   absl::Status Signal(int signal) override;
 
   // Whether the server owes news of this child: its pid, or its exit status.
-  bool awaits_server() const { return pid() == 0 || seen_to_end_; }
+  bool AwaitsServer() const;
 
   // ForkServerClient calls these four with the server's news.
   void OnForked(pid_t forked);

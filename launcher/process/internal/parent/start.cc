@@ -11,6 +11,7 @@
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/served_child.h"
 #include "tine/launcher/process/internal/surroundings/startup_state.h"
+#include "tine/launcher/internal/handle/failure_status.h"
 
 namespace tine::internal {
 namespace {
@@ -93,7 +94,7 @@ absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
 }
 
 absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
-    LaunchPlan plan, std::optional<Message> preload) {
+    LaunchPlan plan, std::optional<Message> preload, absl::Duration timeout) {
   if (plan.method == StartMethod::kFork && preload) {
     TINE_RETURN_IF_ERROR(CheckForkSuits(plan, *preload));
   }
@@ -104,9 +105,16 @@ absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
   Reactor::Lock lock = Reactor::Acquire();
   TINE_RETURN_IF_ERROR(server->Start(lock));
   Reactor::Get().RunUntil(
-      lock, [&] { return server->ready() || !server->running(); }, kNever);
-  if (!server->ready()) return server->death();
-  return lease;
+      lock, [&] { return server->ready() || !server->running(); },
+      DeadlineAfter(timeout));
+  if (server->ready()) return lease;
+  if (!server->running()) return server->death();
+  return FailureStatus(
+      {.kind = Failure::Kind::kTimedOut, .pid = server->pid()},
+      absl::StrCat("The template, process ", server->pid(),
+                   ", was stopped because its start ran past its ",
+                   absl::FormatDuration(timeout),
+                   " timeout. Look for a pthread_atfork handler that blocks"));
 }
 
 }  // namespace tine::internal

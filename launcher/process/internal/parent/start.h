@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/internal/parent/child.h"
+#include "absl/time/time.h"
 
 namespace tine::internal {
 
@@ -37,10 +38,11 @@ absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
 absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
                                                         const Message& call);
 
-// Starts a forkserver and waits until it is ready. Call it without the
-// reactor's lock.
+// Starts a forkserver and waits until it is ready, or kills it after `timeout`.
+// Call it without the reactor's lock.
 absl::StatusOr<std::shared_ptr<ForkServerLease>> StartForkServer(
-    LaunchPlan plan, std::optional<Message> preload);
+    LaunchPlan plan, std::optional<Message> preload,
+    absl::Duration timeout = absl::InfiniteDuration());
 
 }  // namespace tine::internal
 

@@ -12,15 +12,16 @@
 //
 // A CUDA tensor is never copied. It arrives as the same memory, after the work
 // on the sending thread's current streams, libtorch's and tine's. CUDA cannot
-// lend the memory of expandable segments or of cudaMallocAsync that way, and
-// sending it is kFailedPrecondition. Send ToTorch(FromTorch(t)->Clone()), or
-// call FreezeWeights.
+// lend the memory of cudaMallocAsync that way, nor much of expandable segments,
+// and sending it is kFailedPrecondition. Send ToTorch(FromTorch(t)->Clone()),
+// or call FreezeWeights.
 //
 // libtorch has no read-only tensors. Writing to one whose memory is frozen, or
 // is a safetensors file, raises SIGSEGV. A GPU's memory is never frozen.
 //
-// Nothing here throws, and only the calls that move weights block, for the GPU.
-// All is thread-safe, while no other thread uses the module.
+// Nothing here throws. Moving weights waits for the GPU, and so do dropping a
+// GPU view that ToTorch made, and the first call under a side stream. All is
+// thread-safe, while no other thread uses the module.
 
 #ifndef TINE_SERIALIZATION_ADAPTERS_TORCH_H_
 #define TINE_SERIALIZATION_ADAPTERS_TORCH_H_

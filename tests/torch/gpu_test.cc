@@ -426,7 +426,8 @@ absl::Status SendUnlendable(bool expandable, const Sender<at::Tensor>& out) {
     c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
   }
   torch::nn::Module module;
-  const at::Tensor tensor = module.register_buffer("tensor", Full(1000, 6));
+  // Larger than one of an expandable segment's mappings.
+  const at::Tensor tensor = module.register_buffer("tensor", Full(6 << 20, 6));
   absl::Status error = out.Send(tensor);
   Must(out.Send(Must(ToTorch(Must(Must(FromTorch(tensor)).Clone())))));
   Must(out.Send(Must(FreezeWeights(module)).at("tensor")));
@@ -442,11 +443,25 @@ void ExpectTheCuresAreNamedAndWork(const Context& context, bool expandable) {
     EXPECT_EQ(Value(Must(channel.receiver.Receive(kPatience))), 6);
   }
   const absl::Status error = child.Join(kPatience);
-  EXPECT_TRUE(Fails(error, StatusCode::kFailedPrecondition, "Clone()"));
+  for (const char* cure : {"ToTorch(FromTorch(t)->Clone())", "FreezeWeights"}) {
+    EXPECT_TRUE(Fails(error, StatusCode::kFailedPrecondition, cure));
+  }
 }
 
 GPU_TEST_P(TorchGpuTest, ExpandableSegmentsNameTheCure) {
   ExpectTheCuresAreNamedAndWork(context(), /*expandable=*/true);
+}
+
+GPU_TEST_P(TorchGpuTest, ATensorInOneMappingOfAnExpandableSegmentIsLent) {
+  const auto make = [] {
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+    return Full(1000, 6);
+  };
+  const auto result = Must(Launch(context(), make)).Join(kPatience);
+  if (!IsFake() && Fails(result, StatusCode::kFailedPrecondition, "handle")) {
+    GTEST_SKIP() << "libtorch gives its segments no descriptors on this host";
+  }
+  EXPECT_EQ(Value(Must(result)), 6);
 }
 
 GPU_TEST(TorchGpuViewTest, CudaMallocAsyncNamesTheCure) {

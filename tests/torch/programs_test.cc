@@ -49,7 +49,9 @@ struct Job {
                                    .standard_error = Stdio::SameAsOutput()}},
                       flags);
     EXPECT_OK(command);
-    command->Join(test::kPatience).IgnoreError();
+    // On a real GPU, each of a job's processes loads libraries and a context.
+    command->Join(4 * test::kPatience).IgnoreError();
+    command->Stop().IgnoreError();
     printed = command->captured_output().text;
     const ExitInfo end = command->exit_info().value();
     return end.signal != 0 ? -end.signal : end.exit_code;

@@ -4,9 +4,9 @@
 //
 // - Its tensors are in the driver's memory, which the host cannot touch.
 // - Its allocator cuts blocks from larger cuMemAlloc segments, reuses a block
-// as
-//   soon as it is freed, and frees segments only in emptyCache. With
-//   expandable_segments, segments come from the virtual memory API.
+//   as soon as it is freed, and frees segments only in emptyCache. With
+//   expandable_segments, a segment is exportable virtual memory, in mappings of
+//   2 MiB for small blocks and 20 MiB for large ones.
 // - Each thread has a current stream. New streams are non-blocking.
 // - An operator refuses a mix of CPU and GPU tensors.
 //

@@ -10,6 +10,7 @@
 #include "c10/core/CachingDeviceAllocator.h"
 #include "c10/core/impl/DeviceGuardImplInterface.h"
 #include "tests/torch/fake_cuda/backend.h"
+#include <algorithm>
 
 namespace tine::fake_torch {
 namespace {
@@ -65,6 +66,9 @@ size_t RoundUp(size_t size, size_t unit) {
 }
 
 struct Segment {
+  // The size of each of an expandable segment's mappings.
+  size_t page() const { return std::min(size, 20 * kMiB); }
+
   c10::DeviceIndex gpu;
   size_t size;
   bool expandable;
@@ -81,22 +85,27 @@ void MapSegment(Segment& segment) {
   }
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, segment.gpu};
   const CUmemAccessDesc access{properties.location,
                                CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  CUmemGenericAllocationHandle memory = 0;
-  Check(cuMemCreate(&memory, segment.size, &properties, 0));
   Check(cuMemAddressReserve(&segment.base, segment.size, 0, 0, 0));
-  Check(cuMemMap(segment.base, segment.size, 0, memory, 0));
-  Check(cuMemSetAccess(segment.base, segment.size, &access, 1));
-  Check(cuMemRelease(memory));
+  for (size_t at = 0; at < segment.size; at += segment.page()) {
+    CUmemGenericAllocationHandle memory = 0;
+    Check(cuMemCreate(&memory, segment.page(), &properties, 0));
+    Check(cuMemMap(segment.base + at, segment.page(), 0, memory, 0));
+    Check(cuMemSetAccess(segment.base + at, segment.page(), &access, 1));
+    Check(cuMemRelease(memory));
+  }
 }
 
 void FreeSegment(const Segment& segment) {
   const ContextScope scope(segment.gpu);
   if (!segment.expandable) return Check(cuMemFree(segment.base));
   Check(cuCtxSynchronize());
-  Check(cuMemUnmap(segment.base, segment.size));
+  for (size_t at = 0; at < segment.size; at += segment.page()) {
+    Check(cuMemUnmap(segment.base + at, segment.page()));
+  }
   Check(cuMemAddressFree(segment.base, segment.size));
 }
 
@@ -156,7 +165,7 @@ class Allocator final : public c10::DeviceAllocator {
         use_expandable_segments();
     const size_t capacity = size <= kMiB       ? 2 * kMiB
                             : size < 10 * kMiB ? 20 * kMiB
-                                               : RoundUp(size, 2 * kMiB);
+                                               : RoundUp(size, (expandable ? 20 : 2) * kMiB);
     Segment* roomy = nullptr;
     for (Segment& segment : segments_) {
       if (segment.gpu != current_gpu || segment.size != capacity ||

@@ -20,6 +20,8 @@
 #include "tine/serialization/value.capnp.h"
 #include "tine/tests/serialization/samples.h"
 #include "tine/tests/support/support.h"
+#include <sys/resource.h>
+#include "tine/tests/support/failing_allocations.h"
 
 namespace tine {
 namespace {
@@ -202,6 +204,30 @@ TEST(LimitsTest, SizesAreRefusedBeforeAnythingIsCopied) {
   EXPECT_TRUE(Fails(Serialize(huge), Code::kResourceExhausted, "512 MiB"));
   EXPECT_TRUE(Fails(Serialize(std::vector<bool>(23'000'000)),
                     Code::kResourceExhausted, "23000000 values"));
+}
+
+TEST(LimitsTest, PartsThatAreTooLargeOnlyTogetherAreNotCopiedEither) {
+  const std::vector six(
+      6, Tensor::Empty({400 << 20}, {.dtype = DType::kUInt8}).value());
+  EXPECT_TRUE(Fails(Serialize(six), Code::kResourceExhausted, "the limit"));
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  EXPECT_LT(usage.ru_maxrss, 400 << 10) << "KiB at the peak";
+}
+
+TEST(LimitsTest, AFailedAllocationIsAnError) {
+  const std::vector<std::string> words = {"one", std::string(100, 'x')};
+  const auto scenario = [&] {
+    const auto bytes = test::Exposed([&] { return Serialize(words); });
+    const auto read = test::Exposed([&] {
+      return bytes.ok() ? Deserialize<std::vector<std::string>>(*bytes)
+                        : bytes.status();
+    });
+    EXPECT_TRUE(read.ok() ? *read == words
+                          : absl::IsResourceExhausted(read.status()))
+        << read.status();
+  };
+  EXPECT_GT(test::FailEachAllocation(scenario), 3);
 }
 
 TEST(LimitsTest, AStatusThatCouldNotBeReadIsNotWritten) {

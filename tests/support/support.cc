@@ -11,6 +11,7 @@
 #include <stdexcept>
 
 #include "absl/time/clock.h"
+#include <csignal>
 
 namespace tine::test {
 namespace {
@@ -73,6 +74,19 @@ bool IsRunning(pid_t pid) {
   char state = 'X';
   StatFields(ProcFolder(pid)) >> state;
   return state != 'X' && state != 'Z';
+}
+
+bool IsStopped(pid_t pid) {
+  char state = 'X';
+  StatFields(ProcFolder(pid)) >> state;
+  return state == 'T' || state == 't';
+}
+
+void Stop(pid_t pid) {
+  ASSERT_GT(pid, 0);
+  // Again and again, since tine continues a process that it waits for.
+  ASSERT_TRUE(
+      Eventually([&] { return kill(pid, SIGSTOP) == 0 && IsStopped(pid); }));
 }
 
 std::vector<pid_t> ChildrenOf(pid_t pid) {

@@ -91,6 +91,10 @@ bool Eventually(absl::FunctionRef<bool()> condition);
 
 // False for a zombie too.
 bool IsRunning(pid_t pid);
+// By a signal, or by a debugger.
+bool IsStopped(pid_t pid);
+// Sends SIGSTOP, and waits until the process has stopped.
+void Stop(pid_t pid);
 // Zombies included.
 std::vector<pid_t> ChildrenOf(pid_t pid);
 

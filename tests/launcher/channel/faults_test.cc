@@ -52,13 +52,6 @@ void StayInMidSend(const Sender<int>& sender, const Board& board) {
   test::Hang();
 }
 
-void StopAndWait(const ProcessHandle& process) {
-  kill(process.pid(), SIGSTOP);
-  const std::string stat = "/proc/" + std::to_string(process.pid()) + "/stat";
-  ASSERT_TRUE(test::Eventually(
-      [&] { return test::ReadFile(stat).find(") T") != std::string::npos; }));
-}
-
 TEST_P(ChannelFaultsTest, SendersThatAreStoppedInMidSendArePassedOver) {
   const auto channel = MakeChannel<int>({.capacity = 16}).value();
   const Board board = Board::Make();
@@ -67,7 +60,7 @@ TEST_P(ChannelFaultsTest, SendersThatAreStoppedInMidSendArePassedOver) {
     stopped.push_back(
         Launch(context(), &StayInMidSend, channel.sender, board).value());
     board.Await(0, count);
-    StopAndWait(stopped.back());
+    test::Stop(stopped.back().pid());
   }
   EXPECT_EQ(Fill(channel.sender), 16);
 }

@@ -15,6 +15,9 @@
 #include "gtest/gtest.h"
 #include "tine/launcher/process/process.h"
 #include "tine/tests/support/support.h"
+#include <linux/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace tine::test {
 
@@ -44,6 +47,12 @@ bool ImitateOldKernel() {
   const sock_fprog program{std::size(filter), filter};
   return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+void GiveUpCapabilities() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  ASSERT_EQ(syscall(SYS_capset, &header, none), 0);
 }
 
 void SetSoftLimit(int resource, rlim_t value) {

@@ -20,6 +20,9 @@ void Isolated(absl::FunctionRef<void()> body);
 // Makes pidfds and close_range fail, in this process and its descendants.
 bool ImitateOldKernel();
 
+// Makes the limits that bind an ordinary user bind root too, in this thread.
+void GiveUpCapabilities();
+
 void SetSoftLimit(int resource, rlim_t value);
 std::vector<int> OwnCpus();
 bool Ends(pid_t pid);

@@ -1,6 +1,5 @@
 // Launching at scale, and at the system's limits.
 
-#include <linux/capability.h>
 #include <sys/epoll.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -96,9 +95,7 @@ TEST_P(LimitsTest, WaitsWhileTooManyDescriptorsAreInFlight) {
     // The cap does not bind root. Another user might not be able to read this
     // program's libraries, so for spawn root only gives up its powers.
     if (GetParam() == StartMethod::kSpawn || setuid(54322) != 0) {
-      __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-      __user_cap_data_struct none[2] = {};
-      ASSERT_EQ(syscall(SYS_capset, &header, none), 0);
+      test::GiveUpCapabilities();
     }
     test::SetSoftLimit(RLIMIT_NOFILE, 100);
     int ends[2];

@@ -83,8 +83,9 @@ absl::StatusOr<WorkerPlan> MakeWorkerPlan(Context context,
                       .fork_safe_threads = context.process.fork_safe_threads}};
   TINE_ASSIGN_OR_RETURN(internal::LaunchPlan plan,
                         internal::MakePlan(once, {.inherited = true}));
-  TINE_ASSIGN_OR_RETURN(worker_plan.server, internal::StartForkServer(
-                                                std::move(plan), std::nullopt, options.setup_timeout));
+  TINE_ASSIGN_OR_RETURN(worker_plan.server,
+                        internal::StartForkServer(std::move(plan), std::nullopt,
+                                                  options.setup_timeout));
   TINE_ASSIGN_OR_RETURN(worker_plan.launch.server,
                         worker_plan.server->server());
   worker_plan.launch.method = StartMethod::kForkServer;

@@ -8,9 +8,8 @@
 // - A fill of another process's memory goes on after its process is killed.
 // - The default stream does not wait for a stream that was destroyed.
 // - A graph capture is broken by the calls that CUDA forbids during one.
-// - New memory is not zero: all of it up to 2 MiB, and the ends of a larger
-// one.
-//   Small allocations share 2 MiB.
+// - New memory is not zero: all of it up to 2 MiB, and the ends of any more.
+// - Small allocations share 2 MiB.
 // - A legacy handle cannot be opened by its exporter or exported again, and its
 //   memory is gone once freed, or once the exporter has died. Freeing it while
 //   another process has it open, which cuda.h calls undefined, is counted as a

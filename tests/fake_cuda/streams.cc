@@ -51,6 +51,7 @@ struct CUevent_st {
   CUstream stream = nullptr;
   uint64_t count = 0;
   int polls = 0;
+  bool captured = false;
 };
 
 namespace tine::fake_cuda {
@@ -370,6 +371,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
   if (const CUresult result = CheckUsable(stream)) return result;
+  event->captured = stream->capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (event->captured) return CUDA_SUCCESS;
   // An event behind no work fires at once.
   const bool idle = !IsBusy(stream) && !IsBusy(Resolve(nullptr));
   event->count = Push(stream, [] { return CUDA_SUCCESS; }).count;
@@ -383,6 +386,11 @@ FAKE_OFFER(cuEventRecord, 2000);
 CUresult cuEventQuery(CUevent event) {
   FAKE_UNSAFE_CALL(kHealth);
   if (!IsEvent(event)) return CUDA_ERROR_INVALID_HANDLE;
+  if (event->captured) {
+    BreakCaptures(CUDA_ERROR_CAPTURED_EVENT,
+                  [](const CUstream_st&) { return true; });
+    return CUDA_ERROR_CAPTURED_EVENT;
+  }
   if (PointOf(*event).reached()) return CUDA_SUCCESS;
   return ++event->polls < kPollsThatWait ? CUDA_ERROR_NOT_READY
                                          : RunTo(PointOf(*event));

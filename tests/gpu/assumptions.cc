@@ -289,10 +289,13 @@ Finding DescriptorCanBeImportedAgain() {
 Finding SmallAllocationsOpenApart() {
   Partner lender([](Partner& probe) {
     StartGpu();
-    probe.Send(
-        std::array{HandleOf(Allocate(512, 1)), HandleOf(Allocate(512, 2))});
+    const CUdeviceptr one = Allocate(512, 1);
+    const CUdeviceptr two = Allocate(512, 2);
+    probe.Send(one >> 21U == two >> 21U);
+    probe.Send(std::array{HandleOf(one), HandleOf(two)});
   });
   StartGpu();
+  const bool together = lender.Receive<bool>();
   const auto handles = lender.Receive<std::array<CUipcMemHandle, 2>>();
   const CUdeviceptr first = Open(handles[0]);
   const CUdeviceptr second = Open(handles[1]);
@@ -301,7 +304,8 @@ Finding SmallAllocationsOpenApart() {
   const int32_t two = Read(second);
   return {one == 1 && two == 2,
           StrCat("read ", one, ", and after closing that ", two,
-                 ", where 1 and 2 were written")};
+                 ", where 1 and 2 were written; the two ",
+                 together ? "shared" : "did not share", " 2 MiB")};
 }
 
 Finding ClosingADeadLendersHandleIsHarmless() {

@@ -4,6 +4,7 @@
 
 #include <capnp/message.h>
 #include <capnp/serialize.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -19,9 +20,8 @@
 #include "tine/launcher/process/process.h"
 #include "tine/serialization/value.capnp.h"
 #include "tine/tests/serialization/samples.h"
-#include "tine/tests/support/support.h"
-#include <sys/resource.h>
 #include "tine/tests/support/failing_allocations.h"
+#include "tine/tests/support/support.h"
 
 namespace tine {
 namespace {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -11,7 +12,6 @@
 #include <stdexcept>
 
 #include "absl/time/clock.h"
-#include <csignal>
 
 namespace tine::test {
 namespace {

@@ -28,8 +28,8 @@ absl::StatusOr<StoragePtr> WrapGpuMemory(int device, std::byte* data,
                                          std::shared_ptr<const void> owner);
 
 // Says that another library may queue work on `storage`, on streams that tine
-// does not know. Its memory is then not reused before the GPU has finished all
-// work that was queued by the time that the storage is dropped.
+// does not know. If tine allocated it, it is then not reused before the GPU has
+// finished all work that was queued by the time that the storage is dropped.
 void NoteForeignUse(const Storage& storage);
 
 // Opens a kCuda handle. Blocks until the GPU work that the sender had queued is

@@ -6,8 +6,8 @@
 
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/core/os/internal/witness.h"
+#include "tine/launcher/internal/transport/socket_io.h"
 
 namespace tine::internal {
 

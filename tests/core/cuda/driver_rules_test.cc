@@ -7,15 +7,19 @@
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+#include <new>
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "tine/core/cuda/internal/driver/driver.h"
 #include "tine/launcher/channel/channel.h"
 #include "tine/serialization/adapters/dlpack.h"
 #include "tine/tests/core/cuda/gpu_support.h"
+#include "tine/tests/support/failing_allocations.h"
 #include "tine/tine.h"
 
 namespace tine::test {
@@ -97,11 +101,14 @@ GPU_TEST(DriverRulesTest, AnOwnerIsKeptUntilAKilledBorrowersWorkHasEnded) {
   EXPECT_EQ(Must(ValueOf(memory)), 2);
 }
 
-// Captures a graph for as long as tine's thread takes to poll several times.
-CUresult CaptureForAWhile(CUstream stream) {
+// Captures a graph while `meanwhile` runs, and then for as long as tine's
+// thread takes to poll several times.
+CUresult CaptureForAWhile(
+    CUstream stream, absl::FunctionRef<void()> meanwhile = [] {}) {
   Must(cuda::SetCurrentDevice(0));
   EXPECT_EQ(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL),
             CUDA_SUCCESS);
+  meanwhile();
   absl::SleepFor(absl::Milliseconds(500));
   CUgraph graph = nullptr;
   return DRIVER(cuStreamEndCapture)(stream, &graph);
@@ -133,6 +140,120 @@ GPU_TEST(DriverRulesTest, FreeingIdleMemoryDoesNotBreakAGraphCapture) {
     EXPECT_TRUE(
         Eventually([&] { return FreeBytes() >= before - FreeBytesSlack(); }));
   }
+}
+
+GPU_TEST(DriverRulesTest, DroppingABlockDoesNotBreakItsStreamsCapture) {
+  CUstream captured = MakeSideStream();
+  const cuda::StreamScope scope(cuda::Stream::Borrow(0, captured));
+  Tensor tensor = StillBeingFilled(1);
+  const void* address = tensor.raw_data();
+  EXPECT_EQ(CaptureForAWhile(captured, [&] { tensor = {}; }), CUDA_SUCCESS);
+  const Tensor other = Must(Tensor::Empty({4}, {.device = kGpu}));
+  EXPECT_NE(other.raw_data(), address);
+}
+
+GPU_TEST(DriverRulesTest, AnOwnersDeleterDoesNotBreakAGraphCapture) {
+  CUstream captured = MakeSideStream();
+  auto channel = Must(MakeChannel<Tensor>());
+  auto owner = std::make_shared<Tensor>(FilledForeign(kMiB, 1));
+  const std::weak_ptr<Tensor> kept = owner;
+  void* data = owner->raw_data();
+  Must(channel.sender.Send(Must(Tensor::Wrap(
+      data, {kMiB},
+      {.dtype = DType::kInt32, .owner = std::move(owner), .device = kGpu}))));
+  EXPECT_EQ(CaptureForAWhile(captured,
+                             [&] {
+                               channel.receiver.Close();
+                               EXPECT_TRUE(
+                                   Eventually([&] { return kept.expired(); }));
+                             }),
+            CUDA_SUCCESS);
+}
+
+// Drops `tensor` under a graph capture, which makes the drop's wait fail, with
+// a write to it still queued.
+void DropWhileAWaitCannotSucceed(Tensor& tensor) {
+  CUstream captured = MakeSideStream();
+  CUstream side = MakeSideStream();
+  for (int i = 0; i < 20; ++i) FillSlowlyOn(side, tensor, 1);
+  EXPECT_NE(CaptureForAWhile(captured, [&] { tensor = {}; }), CUDA_SUCCESS);
+}
+
+GPU_TEST(DriverRulesTest, ABlockWhoseDropCouldNotWaitIsReusedOnlyAfterAWait) {
+  const Tensor neighbor = Filled(4, 0);
+  Tensor tensor = Filled(4, 0);
+  const void* address = tensor.raw_data();
+  DLManagedTensorVersioned* managed = Must(ToDLPack(tensor));
+  managed->deleter(managed);
+  DropWhileAWaitCannotSucceed(tensor);
+  const auto allocate = [] {
+    return Must(Tensor::Empty({4}, {.device = kGpu}));
+  };
+  const Tensor early = allocate();
+  EXPECT_NE(early.raw_data(), address);
+  Must(cuda::Synchronize(0));
+  EXPECT_TRUE(Eventually([&] { return allocate().raw_data() == address; }));
+}
+
+GPU_TEST(DriverRulesTest, ALoanWhoseDropCouldNotWaitEndsOnlyAfterAWait) {
+  auto pool = Must(LaunchPool(kSpawn, {.gpus = {0}}));
+  const auto lend = [] { return FilledForeign(kMiB, 0); };
+  const auto is_back = [](absl::Duration wait) {
+    return cuda::WaitForBorrowers(wait).ok();
+  };
+  Tensor tensor = Must(pool.Submit(lend).Get());
+  DropWhileAWaitCannotSucceed(tensor);
+  EXPECT_FALSE(Must(pool.Submit(is_back, absl::Milliseconds(300)).Get()));
+  Must(cuda::Synchronize(0));
+  EXPECT_TRUE(Must(pool.Submit(is_back, kPatience).Get()));
+}
+
+GPU_TEST(DriverRulesTest, AForwardedTensorIsWaitedForByTheThreadThatDropsIt) {
+  if (!IsFake()) GTEST_SKIP() << "Only the fake counts calls";
+  auto pool = Must(LaunchPool(kSpawn, {.gpus = {0}}));
+  Tensor tensor = Must(pool.Submit([] { return Filled(4, 7); }).Get());
+  auto go = Must(MakeChannel<int>());
+  auto value = pool.Submit(
+      [](const Tensor& forwarded, const Receiver<int>& start) {
+        Must(start.Receive(kPatience));
+        return Must(ValueOf(forwarded));
+      },
+      tensor, go.receiver);
+  const int before = CallsTo("cuCtxSynchronize");
+  tensor = {};
+  EXPECT_EQ(CallsTo("cuCtxSynchronize"), before + 1);
+  Must(go.sender.Send(0));
+  EXPECT_EQ(Must(value.Get()), 7);
+  EXPECT_EQ(CallsTo("cuCtxSynchronize"), before + 1);
+}
+
+GPU_TEST(DriverRulesTest, BlocksAreDroppedAndReusedWithNoHostMemoryLeft) {
+  const int64_t before = FreeBytesAtRest();
+  {
+    auto channel = Must(MakeChannel<Tensor>());
+    std::vector<std::unique_ptr<Tensor>> tensors(8);
+    for (auto& tensor : tensors)
+      tensor = std::make_unique<Tensor>(Filled(4, 0));
+    Must(channel.sender.Send(*tensors[2]));
+    {
+      const FailingAllocations failing({});
+      Exposed([&] {
+        for (const int index : {0, 2, 4, 5}) tensors[index].reset();
+      });
+    }
+    EXPECT_GT(FailEachAllocation([] {
+                try {
+                  const absl::Status status = Exposed([] {
+                    return Tensor::Empty({4}, {.device = kGpu}).status();
+                  });
+                  EXPECT_TRUE(status.ok() || IsResourceExhausted(status));
+                } catch (const std::bad_alloc&) {
+                  return;
+                }
+              }),
+              2);
+  }
+  EXPECT_TRUE(MemoryComesBack(before));
 }
 
 GPU_TEST(DriverRulesTest, OnlyAStickyErrorIsCalledAFailedKernel) {

@@ -375,7 +375,7 @@ GPU_TEST_P(RepeatTest, ALenderGetsBackWhatAnIdleReaderHasMapped) {
   // Each try waits a second for the reader, which is not enough on every
   // machine.
   EXPECT_TRUE(Eventually([&] { return allocate().ok(); }));
-  if (IsFake()) {
+  if (IsFake() && memory() == Memory::kForeign) {
     EXPECT_EQ(CallsTo("FreedWhileOpen"), 0);
   }
 }

@@ -35,10 +35,10 @@ TINE_TEST_SUITE(PoolFaultsTest);
 
 TEST_P(PoolFaultsTest, AStoppedServerHoldsUpNoCrashReportReplacementOrStop) {
   const ForkServer own = LaunchForkServer(context()).value();
-  Pool pool = LaunchPool(GetParam() == StartMethod::kSpawn ? own.context()
-                                                           : context(),
-                         {.workers = 1})
-                  .value();
+  Pool pool =
+      LaunchPool(GetParam() == StartMethod::kSpawn ? own.context() : context(),
+                 {.workers = 1})
+          .value();
   const pid_t server = pool.Submit(&getppid).Get(kPatience).value();
   test::Stop(server);
   EXPECT_TRUE(Fails(pool.Submit([] { _exit(3); }).Get(kPatience),
@@ -134,7 +134,9 @@ TEST_P(PoolFaultsTest, ManyWorkersWithManyTensorsStartWithinTheInFlightLimit) {
     for (Tensor& each : weights) {
       each = Tensor::Zeros({20'000}, {.shared = true}).value();
     }
-    const auto count = [](const std::vector<Tensor>& all) { return all.size(); };
+    const auto count = [](const std::vector<Tensor>& all) {
+      return all.size();
+    };
     auto pool = LaunchPool(context(), {.workers = 50}, count, weights);
     EXPECT_OK(pool.value().WaitUntilReady(kPatience));
     EXPECT_EQ(pool->counters().workers_started, 50);
@@ -165,8 +167,9 @@ TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheParentFailsAlone) {
         Fails(pool.Submit(&Large).Get(kPatience), Code::kResourceExhausted));
     // With no thread in Get, the result comes on tine's own.
     const Future<std::string> unawaited = pool.Submit(&Large);
-    EXPECT_TRUE(test::IsReadable(pool.PollableFd().value(),
-                                 static_cast<int>(ToInt64Milliseconds(kPatience))));
+    EXPECT_TRUE(
+        test::IsReadable(pool.PollableFd().value(),
+                         static_cast<int>(ToInt64Milliseconds(kPatience))));
     EXPECT_TRUE(Fails(unawaited.Get(kPatience), Code::kResourceExhausted));
     ReleaseIdleMemory();
     LimitGrowth(kLarge / 2);
@@ -207,9 +210,8 @@ std::vector<int> SquareAll(std::vector<int> numbers) {
 
 void UseEachKindOfTask(Pool<>& pool) {
   Expect(Exposed([&] { return pool.Submit(&Square, 7).Get(kPatience); }), 49);
-  Expect(Exposed([&] {
-           return pool.Batched(&SquareAll).Submit(8).Get(kPatience);
-         }),
+  Expect(Exposed(
+             [&] { return pool.Batched(&SquareAll).Submit(8).Get(kPatience); }),
          64);
   const auto mapped =
       Exposed([&] { return pool.MapAll(&Square, std::views::iota(0, 4)); });
@@ -245,7 +247,8 @@ TEST_P(PoolFaultsTest, AFailedAllocationInAPoolsLifeLeavesNothingOpen) {
     const Context plain = context();
     auto pool = Exposed([&] { return LaunchPool(plain, {.workers = 1}); });
     if (!pool.ok()) return Expect(pool.status(), 0);
-    Expect(Exposed([&] { return pool->Submit(&Square, 7).Get(kPatience); }), 49);
+    Expect(Exposed([&] { return pool->Submit(&Square, 7).Get(kPatience); }),
+           49);
     Exposed([&] { const auto last = std::move(pool); });
   };
   const auto holdings = [] {
@@ -278,9 +281,9 @@ TEST_P(PoolFaultsTest, DroppingAMapCancelsItemsThatWorkersHaveButNotStarted) {
     if (index >= kQuickItems) Hold(board);
   };
   const Board board = Board::Make();
-  Pool pool =
-      LaunchPool(context(), {.workers = 2}, [](Board b) { return b; }, board)
-          .value();
+  Pool pool = LaunchPool(
+                  context(), {.workers = 2}, [](Board b) { return b; }, board)
+                  .value();
   int taken = 0;
   for (const absl::Status& result : pool.Map(item, std::views::iota(0))) {
     ASSERT_OK(result);

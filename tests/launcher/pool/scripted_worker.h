@@ -27,7 +27,8 @@ class ScriptedWorker final : public Child {
   // For WorkerPlan::start.
   static absl::StatusOr<std::shared_ptr<Child>> Start(
       const LaunchPlan& /*plan*/, const Message& call) {
-    const DescriptorPtr file = call.attachments.at(0).handle.value().descriptors.at(0);
+    const DescriptorPtr file =
+        call.attachments.at(0).handle.value().descriptors.at(0);
     return started.emplace_back(
         std::make_shared<ScriptedWorker>(Mailbox::Open(*file).value()));
   }

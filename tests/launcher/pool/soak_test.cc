@@ -142,9 +142,7 @@ int MeddleWith(Pool<>& pool, uint32_t seed) {
 }
 
 TEST_P(PoolSoakTest, SixteenThreadsSubmitCancelResizeAndKillAtOnce) {
-  Pool pool =
-      LaunchPool(context(), {.workers = 3, .max_queued = 8})
-          .value();
+  Pool pool = LaunchPool(context(), {.workers = 3, .max_queued = 8}).value();
   std::atomic<int> submitted = 0;
   {
     std::vector<std::jthread> threads;

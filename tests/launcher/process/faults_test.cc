@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "tine/launcher/internal/reactor/reactor.h"
 #include "tine/launcher/process/fork_server.h"
 #include "tine/launcher/process/process.h"
 #include "tine/launcher/process/seed.h"
 #include "tine/tests/launcher/process/harness.h"
 #include "tine/tests/support/failing_allocations.h"
 #include "tine/tests/support/support.h"
-#include "tine/launcher/internal/reactor/reactor.h"
 
 namespace tine {
 namespace {
@@ -150,9 +150,9 @@ TEST_P(ProcessFaultsTest, AFailedAllocationFailsOneCallAndLeavesNothingOpen) {
   const auto echo = [](const std::vector<std::string>& all) { return all; };
   const auto scenario = [&] {
     auto child = Exposed([&] { return Launch(capturing, echo, words); });
-    const auto result =
-        child.ok() ? Exposed([&] { return child->Join(kPatience); })
-                   : child.status();
+    const auto result = child.ok()
+                            ? Exposed([&] { return child->Join(kPatience); })
+                            : child.status();
     if (result.ok()) {
       EXPECT_EQ(*result, words);
     } else {

@@ -1,10 +1,13 @@
 #include "tine/tests/launcher/process/harness.h"
 
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstddef>
@@ -15,9 +18,6 @@
 #include "gtest/gtest.h"
 #include "tine/launcher/process/process.h"
 #include "tine/tests/support/support.h"
-#include <linux/capability.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 namespace tine::test {
 

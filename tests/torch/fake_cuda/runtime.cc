@@ -1,5 +1,6 @@
 // The devices, streams and allocator: what libc10_cuda.so is to the real one.
 
+#include <algorithm>
 #include <bit>
 #include <list>
 #include <map>
@@ -10,7 +11,6 @@
 #include "c10/core/CachingDeviceAllocator.h"
 #include "c10/core/impl/DeviceGuardImplInterface.h"
 #include "tests/torch/fake_cuda/backend.h"
-#include <algorithm>
 
 namespace tine::fake_torch {
 namespace {
@@ -163,9 +163,10 @@ class Allocator final : public c10::DeviceAllocator {
   Block Take(size_t size) {
     const bool expandable = c10::CachingAllocator::AcceleratorAllocatorConfig::
         use_expandable_segments();
-    const size_t capacity = size <= kMiB       ? 2 * kMiB
-                            : size < 10 * kMiB ? 20 * kMiB
-                                               : RoundUp(size, (expandable ? 20 : 2) * kMiB);
+    const size_t capacity = size <= kMiB ? 2 * kMiB
+                            : size < 10 * kMiB
+                                ? 20 * kMiB
+                                : RoundUp(size, (expandable ? 20 : 2) * kMiB);
     Segment* roomy = nullptr;
     for (Segment& segment : segments_) {
       if (segment.gpu != current_gpu || segment.size != capacity ||

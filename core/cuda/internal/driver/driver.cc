@@ -1,6 +1,7 @@
 #include "tine/core/cuda/internal/driver/driver.h"
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -18,7 +19,6 @@
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
-#include <poll.h>
 
 namespace tine::internal {
 namespace {

@@ -76,6 +76,18 @@ absl::Status Start(Gpu& gpu) {
   return absl::OkStatus();
 }
 
+CUresult Finish(const Gpu& gpu) {
+  const GpuScope scope(gpu);
+  const uint64_t start = gpu.Now();
+  const CUresult result = driver().CtxSynchronize();
+  if (MeansDone(result)) {
+    uint64_t known = gpu.finished;
+    while (known < start && !gpu.finished.compare_exchange_weak(known, start)) {
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 absl::StatusOr<Gpu*> OpenGpu(int index) {
@@ -126,9 +138,10 @@ CUmemAllocationProp ShareableMemoryOn(const Gpu& gpu) {
 }
 
 absl::Status SynchronizeGpu(const Gpu& gpu) {
-  const GpuScope scope(gpu);
-  return CudaStatus(driver().CtxSynchronize(), "finish the GPU's work");
+  return CudaStatus(Finish(gpu), "finish the GPU's work");
 }
+
+bool TryToFinish(const Gpu& gpu) { return MeansDone(Finish(gpu)); }
 
 absl::Status SynchronizeStream(const Gpu& gpu, CUstream stream) {
   const GpuScope scope(gpu);

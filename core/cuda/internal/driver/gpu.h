@@ -31,6 +31,11 @@ struct Gpu {
   // The most bytes of this process's idle GPU memory that are kept for reuse.
   size_t idle_limit() const { return total_bytes / 16; }
 
+  // A moment's number, which is above that of every earlier one.
+  uint64_t Now() const { return ++last_moment; }
+  // Whether a wait for all the GPU's work has succeeded that began after then.
+  bool HasFinishedSince(uint64_t moment) const { return finished > moment; }
+
   int index = 0;
   CUdevice device = 0;
   CUcontext context = nullptr;
@@ -42,6 +47,8 @@ struct Gpu {
   // Set by the first StreamScope. Until then all of tine's work is on the
   // default stream, and so needs no events to order it.
   std::atomic<bool> has_streams{false};
+  mutable std::atomic<uint64_t> last_moment{0};
+  mutable std::atomic<uint64_t> finished{0};
 };
 
 // Finds a GPU, and on first use starts CUDA and the GPU's context. Thread-safe.
@@ -78,9 +85,18 @@ class GpuScope {
   bool relaxed_;
 };
 
+// Whether the result of a wait or a query says that the work has ended. After a
+// sticky error no work runs any more. Other errors say nothing of it.
+inline bool MeansDone(CUresult result) {
+  return result == CUDA_SUCCESS || IsStickyError(result);
+}
+
 // These wait for all of the GPU's work, or for one stream's. Thread-safe.
 absl::Status SynchronizeGpu(const Gpu& gpu);
 absl::Status SynchronizeStream(const Gpu& gpu, CUstream stream);
+// SynchronizeGpu for a destructor: it allocates nothing. Returns false if work
+// may still be running, as when a graph capture made the wait fail.
+bool TryToFinish(const Gpu& gpu);
 
 }  // namespace tine::internal
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <iterator>
 #include <list>
@@ -16,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/cuda/devices.h"
 #include "tine/core/cuda/internal/driver/fork_check.h"
@@ -61,25 +63,51 @@ Event RecordEvent(CUstream stream) {
   return event;
 }
 
-// After a sticky error no work runs any more. Other errors say nothing of it.
-bool MeansDone(CUresult query) {
-  return query == CUDA_SUCCESS || IsStickyError(query);
+// Whether `stream` is being captured, or takes turns with one that is. Needs
+// its context.
+bool IsCapturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver().StreamIsCapturing(stream, &status) ==
+             CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+// What must be over before a dropped block is reused.
+struct LastUse {
+  // An event behind the work on the block.
+  Event event = nullptr;
+  // If no event could be had, the GPU's moment when the block was dropped.
+  std::optional<uint64_t> moment = std::nullopt;
+  // Whether it was sent, and so is in use while its segment's loan is out.
+  bool sent = false;
+};
+
 class Segment {
+ private:
+  using Gaps = std::map<size_t, size_t>;  // Offset to size.
+
  public:
+  // A block's place. It holds all that giving the block back needs, since a
+  // destructor does that and so cannot allocate.
+  struct Claim {
+    size_t offset;
+    size_t size;
+    Gaps::node_type gap;
+    LastUse last_use = {};
+  };
+  using Claims = std::list<Claim>;
+
   explicit Segment(const RegionPtr& region)
       : loan_(std::make_shared<Loan>(region)), gaps_{{0, region->size()}} {}
 
   const std::shared_ptr<Loan>& loan() const { return loan_; }
   const Gpu& gpu() const { return loan_->region()->gpu(); }
   size_t size() const { return loan_->region()->size(); }
-  bool idle() const { return taken_ == 0; }
+  bool idle() const { return in_use_.empty() && deferred_.empty(); }
   bool has_deferred() const { return !deferred_.empty(); }
 
-  // Takes `size` bytes from the smallest gap that is large enough, and returns
-  // their offset.
-  std::optional<size_t> Take(size_t size) {
+  // Takes `size` bytes from the smallest gap that is large enough.
+  std::optional<Claims::iterator> Take(size_t size) {
     auto best = gaps_.end();
     for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
       if (gap->second >= size &&
@@ -89,34 +117,43 @@ class Segment {
     }
     if (best == gaps_.end()) return std::nullopt;
     const auto [offset, length] = *best;
-    gaps_.erase(best);
-    if (length > size) gaps_[offset + size] = length - size;
-    taken_ += size;
+    Gaps spare = {{offset, size}};
+    in_use_.push_front({offset, size, spare.extract(offset)});
+    Gaps::node_type rest = gaps_.extract(best);
+    if (length > size) {
+      rest.key() += size;
+      rest.mapped() -= size;
+      gaps_.insert(std::move(rest));
+    }
     idle_since_ = nullptr;
-    return offset;
+    return in_use_.begin();
   }
 
-  // Gives a block back. Freeing it is deferred until `last_use`, if any, has
-  // fired, and, if the block was sent, until the segment's loan is no longer
-  // out.
-  void Return(size_t offset, size_t size, Event last_use, bool sent) {
-    if (last_use == nullptr && !sent) return Free(offset, size);
-    deferred_.push_back({offset, size, std::move(last_use), sent});
+  // Gives a block back, to be reused once `last_use` is over.
+  void Return(Claims::iterator claim, LastUse last_use) {
+    if (last_use.event || last_use.moment || last_use.sent) {
+      claim->last_use = std::move(last_use);
+      deferred_.splice(deferred_.end(), in_use_, claim);
+    } else {
+      Free(*claim);
+      in_use_.erase(claim);
+    }
   }
 
   void FreeDeferred() {
     if (deferred_.empty()) return;
     const bool out = loan_->IsOut();
     const GpuScope scope(gpu());
-    std::erase_if(deferred_, [&](const Deferred& block) {
-      if (block.sent && out) return false;
-      if (block.last_use != nullptr &&
-          !MeansDone(driver().EventQuery(block.last_use.get()))) {
-        return false;
+    for (auto next = deferred_.begin(); next != deferred_.end();) {
+      const auto claim = next++;
+      const auto& [event, moment, sent] = claim->last_use;
+      if ((sent && out) || (moment && !gpu().HasFinishedSince(*moment)) ||
+          (event && !MeansDone(driver().EventQuery(event.get())))) {
+        continue;
       }
-      Free(block.offset, block.size);
-      return true;
-    });
+      Free(*claim);
+      deferred_.erase(claim);
+    }
   }
 
   // Whether the work on an idle segment is done, so that it can be unmapped.
@@ -126,9 +163,7 @@ class Segment {
     if (gpu().has_streams && idle_since_ == nullptr) return true;
     const GpuScope scope(gpu());
     if (idle_since_ == nullptr) {
-      CUstreamCaptureStatus unused = CU_STREAM_CAPTURE_STATUS_NONE;
-      const CUresult usable = driver().StreamIsCapturing(nullptr, &unused);
-      if (usable != CUDA_SUCCESS) return IsStickyError(usable);
+      if (IsCapturing(nullptr)) return false;
       if (MeansDone(driver().StreamQuery(nullptr))) return true;
       idle_since_ = RecordEvent(nullptr);
     }
@@ -136,31 +171,26 @@ class Segment {
   }
 
  private:
-  struct Deferred {
-    size_t offset;
-    size_t size;
-    Event last_use;
-    bool sent;
-  };
-
-  void Free(size_t offset, size_t size) {
-    taken_ -= size;
-    if (const auto next = gaps_.extract(offset + size)) size += next.mapped();
-    const auto after = gaps_.lower_bound(offset);
+  void Free(Claim& claim) {
+    size_t& size = claim.gap.mapped();
+    if (const auto next = gaps_.extract(claim.offset + size)) {
+      size += next.mapped();
+    }
+    const auto after = gaps_.lower_bound(claim.offset);
     if (after != gaps_.begin()) {
       auto& [start, length] = *std::prev(after);
-      if (start + length == offset) {
+      if (start + length == claim.offset) {
         length += size;
         return;
       }
     }
-    gaps_[offset] = size;
+    gaps_.insert(std::move(claim.gap));
   }
 
   std::shared_ptr<Loan> loan_;
-  std::map<size_t, size_t> gaps_;  // Offset to size.
-  std::vector<Deferred> deferred_;
-  size_t taken_ = 0;
+  Gaps gaps_;
+  Claims in_use_;
+  Claims deferred_;
   // Behind the default stream's work at some time since the segment became
   // idle.
   Event idle_since_;
@@ -168,7 +198,7 @@ class Segment {
 
 struct BlockLocation {
   Segment* segment;  // Lives while any of its blocks is in use.
-  size_t offset;
+  Segment::Claims::iterator claim;
 };
 
 class Allocator {
@@ -208,14 +238,14 @@ class Allocator {
     const auto larger = std::ranges::find_if(
         segments_, [&](const Segment& s) { return s.size() > capacity; });
     Segment& segment = *segments_.emplace(larger, region);
-    return BlockLocation{&segment, segment.Take(size).value_or(0)};
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is all one gap.
+    return BlockLocation{&segment, *segment.Take(size)};
   }
 
-  void Return(BlockLocation location, size_t size, Event last_use, bool sent) {
+  void Return(BlockLocation location, LastUse last_use) {
     {
       const std::lock_guard lock(mutex_);
-      location.segment->Return(location.offset, size, std::move(last_use),
-                               sent);
+      location.segment->Return(location.claim, std::move(last_use));
       if (!location.segment->idle() && !location.segment->has_deferred()) {
         return;
       }
@@ -271,8 +301,8 @@ class Allocator {
     for (Segment& segment : segments_) {
       if (segment.size() > LargestSegmentFor(gpu, size)) break;
       if (&segment.gpu() != &gpu || segment.loan()->was_abandoned()) continue;
-      if (const std::optional<size_t> offset = segment.Take(size)) {
-        return BlockLocation{&segment, *offset};
+      if (const auto claim = segment.Take(size)) {
+        return BlockLocation{&segment, *claim};
       }
     }
     return std::nullopt;
@@ -282,29 +312,32 @@ class Allocator {
   std::list<Segment> segments_;
 };
 
-// Records an event after the work on the current stream. Returns null if no
-// event is needed, since all later work is sure to run after that work.
-Event RecordLastUse(const GpuStorage& block) {
+// Marks the end of the work on a block that is being dropped.
+LastUse RecordLastUse(const GpuStorage& block) {
   const Gpu& gpu = block.region()->gpu();
-  if (!gpu.has_streams && !block.has_foreign_use()) return nullptr;
+  // All later work is sure to run after that work.
+  if (!gpu.has_streams && !block.has_foreign_use()) return {};
   const GpuScope scope(gpu);
+  // An event in a graph never fires, and a wait would break the capture.
+  if (IsCapturing(gpu.stream())) return {.moment = gpu.Now()};
   // No event can stand behind the streams of another library.
   Event event = block.has_foreign_use() ? nullptr : RecordEvent(gpu.stream());
-  if (event == nullptr) driver().CtxSynchronize();
-  return event;
+  if (event || TryToFinish(gpu)) return {.event = std::move(event)};
+  return {.moment = gpu.Now()};
 }
 
 class Block final : public GpuStorage {
  public:
-  Block(BlockLocation location, size_t size)
-      : GpuStorage(location.segment->loan()->region(), location.offset, size,
-                   true),
+  explicit Block(BlockLocation location)
+      : GpuStorage(location.segment->loan()->region(), location.claim->offset,
+                   location.claim->size, true),
         location_(location) {}
 
   ~Block() override {
     if (InBadFork()) return;
-    PerProcess<Allocator>().Return(location_, size(), RecordLastUse(*this),
-                                   sent_);
+    LastUse last_use = RecordLastUse(*this);
+    last_use.sent = sent_;
+    PerProcess<Allocator>().Return(location_, std::move(last_use));
   }
 
   StoragePtr LendWhole() const override {
@@ -369,7 +402,11 @@ absl::StatusOr<StoragePtr> AllocateOnGpu(int device, size_t size) {
   if (WantsExactAllocations()) return AllocateExactly(*gpu, size);
   size = RoundUp(size, kBlockAlignment);
   TINE_ASSIGN_OR_RETURN(const BlockLocation location, FindRoom(*gpu, size));
-  const auto block = std::make_shared<Block>(location, size);
+  absl::Cleanup give_back = [&] {
+    PerProcess<Allocator>().Return(location, {});
+  };
+  const auto block = std::make_shared<Block>(location);
+  std::move(give_back).Cancel();
   RememberAddress(block);
   return block;
 }

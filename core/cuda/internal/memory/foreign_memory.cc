@@ -55,7 +55,7 @@ class LoneStorage final : public GpuStorage {
 
   // Closing another process's memory does not wait for the work on it.
   ~LoneStorage() override {
-    if (!InBadFork()) SynchronizeGpu(region()->gpu()).IgnoreError();
+    if (!InBadFork()) TryToFinish(region()->gpu());
   }
 
   StoragePtr LendWhole() const override { return loan_->Lend(writable()); }

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -40,8 +41,12 @@ struct Import {
   // The table's mutex guards the rest.
   int64_t holds = 0;
   uint64_t last_use = 0;
-  // The read-only and the writable storage.
+  // The read-only and the writable storage, of tensors and of messages.
   std::array<std::weak_ptr<Storage>, 2> storages = {};
+  std::array<std::weak_ptr<Storage>, 2> forwarded = {};
+  // The GPU's moment when a storage was dropped with its work unfinished. It
+  // counts as one hold.
+  std::optional<uint64_t> unfinished = std::nullopt;
   // Kept so that its page stays mapped.
   PeerPtr last_sender = nullptr;
 };
@@ -52,6 +57,11 @@ struct ImportTable {
   std::map<uint64_t, ImportPtr> by_loan;
   uint64_t uses = 0;
 };
+
+// Call it with the table's mutex held.
+void EndHold(Import& loan) {
+  if (--loan.holds == 0) loan.ledger->SetMark(loan.seat, false);
+}
 
 // Keeps an import's seat marked while it lives.
 class Hold {
@@ -65,7 +75,7 @@ class Hold {
   Hold& operator=(const Hold&) = delete;
   ~Hold() { End(); }
 
-  const Import& loan() const { return *loan_; }
+  const ImportPtr& loan() const { return loan_; }
 
   // Ends the hold early.
   void End() {
@@ -73,7 +83,7 @@ class Hold {
     // Destroyed after the mutex is released.
     const ImportPtr loan = std::exchange(loan_, nullptr);
     const std::lock_guard lock(PerProcess<ImportTable>().mutex);
-    if (--loan->holds == 0) loan->ledger->SetMark(loan->seat, false);
+    EndHold(*loan);
   }
 
  private:
@@ -98,7 +108,12 @@ bool DropImports(Drop drop) {
   size_t kept = 0;
   for (auto next = table.by_loan.begin(); next != table.by_loan.end();) {
     const auto entry = next++;
-    const Import& loan = *entry->second;
+    Import& loan = *entry->second;
+    if (loan.unfinished &&
+        loan.region->gpu().HasFinishedSince(*loan.unfinished)) {
+      loan.unfinished.reset();
+      EndHold(loan);
+    }
     if (loan.holds != 0) continue;
     if (drop == Drop::kAll || loan.is_own || loan.ledger->recalled() ||
         (drop == Drop::kStale && !Ledger::HasLender(*loan.seat.opening))) {
@@ -127,45 +142,72 @@ absl::Status LenderGone(const Ledger& ledger) {
 // region, which can then be unmapped before its seat ends.
 class Borrower {
  protected:
-  explicit Borrower(ImportPtr loan) : hold_(std::move(loan)) {}
+  Borrower(ImportPtr loan, bool may_unmap)
+      : hold_(std::move(loan)), may_unmap_(may_unmap) {}
   ~Borrower() {
     if (InBadFork()) return;
     hold_.End();
-    DropImports(Drop::kRecalled);
+    if (may_unmap_) DropImports(Drop::kRecalled);
   }
 
-  const Import& loan() const { return hold_.loan(); }
+  const ImportPtr& loan() const { return hold_.loan(); }
 
  private:
   Hold hold_;
+  bool may_unmap_;
 };
 
-class BorrowedStorage final : private Borrower, public GpuStorage {
+// All of an import. A message that forwards the memory holds one of these and
+// not the tensors' storage, because a message may be dropped under the
+// reactor's lock, where nothing may wait for the GPU.
+class ImportedStorage : protected Borrower, public GpuStorage {
  public:
   // Call it with the table's mutex held.
-  BorrowedStorage(const ImportPtr& loan, bool writable)
-      : Borrower(loan),
+  ImportedStorage(const ImportPtr& loan, bool writable, bool may_unmap)
+      : Borrower(loan, may_unmap),
         GpuStorage(loan->region, 0, loan->region->size(), writable) {}
 
-  // Waits for this process's GPU work, since the lender may reuse the memory as
-  // soon as the mark is cleared.
-  ~BorrowedStorage() override {
-    if (InBadFork()) return;
-    const GpuScope scope(region()->gpu());
-    driver().CtxSynchronize();
-  }
-
-  absl::Status CheckReadable() const override {
+  absl::Status CheckReadable() const final {
     TINE_RETURN_IF_ERROR(GpuStorage::CheckReadable());
-    if (region()->is_legacy() && !Ledger::HasLender(*loan().seat.opening)) {
-      return LenderGone(*loan().ledger);
+    if (region()->is_legacy() && !Ledger::HasLender(*loan()->seat.opening)) {
+      return LenderGone(*loan()->ledger);
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Handle> Export() const override {
+  absl::StatusOr<Handle> Export() const final {
     TINE_RETURN_IF_ERROR(CheckReadable());
-    return MakeHandle(*loan().ledger, loan().seat.opening);
+    return MakeHandle(*loan()->ledger, loan()->seat.opening);
+  }
+};
+
+// The storage of received tensors.
+class BorrowedStorage final : public ImportedStorage {
+ public:
+  // Call it with the table's mutex held.
+  BorrowedStorage(const ImportPtr& loan, bool writable)
+      : ImportedStorage(loan, writable, /*may_unmap=*/true) {}
+
+  // Waits for this process's GPU work, since the lender may reuse the memory as
+  // soon as the mark is cleared.
+  ~BorrowedStorage() override {
+    if (InBadFork() || TryToFinish(region()->gpu())) return;
+    const std::lock_guard lock(PerProcess<ImportTable>().mutex);
+    if (!std::exchange(loan()->unfinished, region()->gpu().Now())) {
+      ++loan()->holds;
+    }
+  }
+
+  StoragePtr LendWhole() const override {
+    if (InBadFork()) return nullptr;
+    const std::lock_guard lock(PerProcess<ImportTable>().mutex);
+    std::weak_ptr<Storage>& known = loan()->forwarded[writable() ? 1 : 0];
+    StoragePtr whole = known.lock();
+    if (whole == nullptr) {
+      known = whole = std::make_shared<ImportedStorage>(loan(), writable(),
+                                                        /*may_unmap=*/false);
+    }
+    return whole;
   }
 };
 

@@ -100,6 +100,10 @@ class Poller {
 
 }  // namespace
 
-void KeepPolling(bool (*poll)()) { PerProcess<Poller>().Add(poll); }
+void KeepPolling(bool (*poll)()) try {
+  PerProcess<Poller>().Add(poll);
+} catch (const std::bad_alloc&) {
+  return;
+}
 
 }  // namespace tine::internal

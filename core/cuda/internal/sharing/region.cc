@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/os/internal/fork.h"
@@ -28,14 +29,17 @@ class VirtualRegion final : public Region {
                                        CUmemGenericAllocationHandle memory,
                                        size_t size, DescriptorPtr file) {
     CUdeviceptr base = 0;
-    CUresult result = driver().MemAddressReserve(&base, size, 0, 0, 0);
-    if (result != CUDA_SUCCESS) {
+    absl::Cleanup undo = [&] {
+      if (base != 0) driver().MemAddressFree(base, size);
       driver().MemRelease(memory);
-      return CudaStatus(result, "reserve GPU addresses");
-    }
+    };
+    TINE_RETURN_IF_ERROR(
+        CudaStatus(driver().MemAddressReserve(&base, size, 0, 0, 0),
+                   "reserve GPU addresses"));
     auto region = std::make_shared<VirtualRegion>(gpu, base, size, memory,
                                                   std::move(file));
-    result = driver().MemMap(base, size, 0, memory, 0);
+    std::move(undo).Cancel();
+    CUresult result = driver().MemMap(base, size, 0, memory, 0);
     region->mapped_ = result == CUDA_SUCCESS;
     if (region->mapped_) {
       CUmemAccessDesc access{};

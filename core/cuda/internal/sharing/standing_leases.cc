@@ -386,18 +386,20 @@ class Sockets {
     if (known == leases.end()) return MalformedGpuHandle();
     const KeptLease lease = known->second;
     lock.unlock();
-    std::shared_ptr<bool> counted = MakeCountFlag(lease.ledger, lease.id);
+    const std::shared_ptr<bool> counted = MakeCountFlag(lease.ledger, lease.id);
     *counted = false;
-    // A mark is better than the count, which would outlast a killed process if
-    // another has the socket too.
-    std::shared_ptr<const void> hold = HoldMappedLoan(metadata.loan);
-    if (hold == nullptr) hold = std::move(counted);
     std::vector<DescriptorPtr> descriptors;
     AppendDescriptors(lease, descriptors);
-    descriptors[GpuDescriptor::kLedger] = DescriptorPtr(
-        std::make_shared<std::pair<DescriptorPtr, std::shared_ptr<const void>>>(
-            lease.opening, std::move(hold)),
-        lease.opening.get());
+    // A mark or a lease takes over from the count, which would outlast a killed
+    // process if another has the socket too.
+    DescriptorPtr& opening = descriptors[GpuDescriptor::kLedger];
+    if (std::shared_ptr<const void> hold = HoldMappedLoan(metadata.loan)) {
+      using Both = std::pair<DescriptorPtr, std::shared_ptr<const void>>;
+      opening = DescriptorPtr(std::make_shared<Both>(opening, std::move(hold)),
+                              opening.get());
+    } else {
+      TINE_ASSIGN_OR_RETURN(opening, lease.ledger->TakeLease(*lease.opening));
+    }
     return descriptors;
   }
 
@@ -416,8 +418,9 @@ absl::StatusOr<Handle> PackHandle(const Handle& handle,
                                   const DescriptorPtr& socket,
                                   SentFlags& flags) {
   Sockets& sockets = PerProcess<Sockets>();
-  if (handle.kind == HandleKind::kDescriptor)
+  if (handle.kind == HandleKind::kDescriptor) {
     return sockets.PackDescriptor(handle);
+  }
   if (handle.kind != HandleKind::kCuda) return handle;
   return sockets.PackMemory(handle, socket, flags);
 }

@@ -13,10 +13,10 @@
 #include "tine/core/memory/internal/lease_import.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/core/os/internal/witness.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/serialization/internal/typed_message.h"
-#include "tine/core/os/internal/witness.h"
 
 namespace tine::internal {
 namespace {

@@ -83,8 +83,8 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   absl::Status death_;
   Reactor::Timer silence_timer_;
   // How long the server has owed news, and for how much of that it was seen
-  // stopped or asleep. Checks are counted, not the clock, as this process may be
-  // stopped too.
+  // stopped or asleep. Checks are counted, not the clock, as this process may
+  // be stopped too.
   struct {
     absl::Duration whole;
     absl::Duration stopped;

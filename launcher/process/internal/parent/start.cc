@@ -7,11 +7,11 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/cuda/internal/driver/fork_check.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/parent/direct_child.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/served_child.h"
 #include "tine/launcher/process/internal/surroundings/startup_state.h"
-#include "tine/launcher/internal/handle/failure_status.h"
 
 namespace tine::internal {
 namespace {

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/internal/parent/child.h"
-#include "absl/time/time.h"
 
 namespace tine::internal {
 

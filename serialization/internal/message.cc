@@ -6,6 +6,10 @@
 
 #include <new>
 #include <utility>
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <vector>
 
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
@@ -16,18 +20,36 @@
 namespace tine::internal {
 namespace {
 
-// Reports a failed allocation as C++ does, and not with a kj::Exception.
-class Builder final : public capnp::MallocMessageBuilder {
+// Grows as capnp::MallocMessageBuilder does. That one reports a failed
+// allocation as a kj::Exception, and after one its destructor can crash.
+class Builder final : public capnp::MessageBuilder {
  public:
-  using MallocMessageBuilder::MallocMessageBuilder;
+  // `scratch`, if any, is all zeros.
+  explicit Builder(kj::ArrayPtr<capnp::word> scratch = nullptr)
+      : scratch_(scratch) {}
 
-  kj::ArrayPtr<capnp::word> allocateSegment(capnp::uint words) override {
-    try {
-      return MallocMessageBuilder::allocateSegment(words);
-    } catch (const kj::Exception&) {
-      throw std::bad_alloc();
+  kj::ArrayPtr<capnp::word> allocateSegment(capnp::uint least) override {
+    constexpr size_t kLargestSegment = (1 << 29) - 1;
+    if (total_ == 0 && least <= scratch_.size()) {
+      total_ = scratch_.size();
+      return scratch_;
     }
+    const size_t words = std::max<size_t>(
+        least, total_ == 0 ? capnp::SUGGESTED_FIRST_SEGMENT_WORDS
+                           : std::min(total_, kLargestSegment));
+    Segment segment(std::calloc(words, sizeof(capnp::word)), &std::free);
+    if (segment == nullptr) throw std::bad_alloc();
+    segments_.push_back(std::move(segment));
+    total_ += words;
+    return {static_cast<capnp::word*>(segments_.back().get()), words};
   }
+
+ private:
+  using Segment = std::unique_ptr<void, void (*)(void*)>;
+
+  kj::ArrayPtr<capnp::word> scratch_;
+  std::vector<Segment> segments_;
+  size_t total_ = 0;
 };
 
 std::string Flatten(capnp::MessageBuilder& builder) {

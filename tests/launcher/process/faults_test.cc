@@ -79,8 +79,9 @@ TEST_P(ProcessFaultsTest, AServerThatCannotBeContinuedIsReplacedOrGivenUp) {
   const auto debugger = Launch(context(), &HoldAsDebugger, pid, board);
   if (board.Await(0) == 2) GTEST_SKIP() << "ptrace is not allowed here";
   ASSERT_TRUE(test::Eventually([&] { return test::IsStopped(pid); }));
+  auto child = Launch(server.context(), &Square, 7);
   const absl::StatusOr<int> result =
-      Launch(server.context(), &Square, 7).value().Join(kPatience);
+      child.ok() ? child->Join(kPatience) : child.status();
   if (GetParam() == StartMethod::kFork) {
     EXPECT_TRUE(Fails(result, Code::kAborted, "did not answer"));
   } else {

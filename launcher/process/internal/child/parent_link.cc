@@ -64,6 +64,8 @@ Frame ParentLink::Receive() {
     if (fd() < 0) ExitChild(1);
     WaitFor(fd(), POLLIN, kNever);
     const absl::StatusOr<Received> received = TryReceive(fd(), frames_);
+    // Frames may have been lost, so no later one can be trusted.
+    if (absl::IsResourceExhausted(received.status())) ExitOutOfMemory(fd());
     if (!received.ok() || *received == Received::kEnd) ExitChild(1);
     UnpackHandles(absl::MakeSpan(frames_), socket_, SocketKind::kLink);
   }

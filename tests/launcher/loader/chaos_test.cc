@@ -27,7 +27,7 @@ Tensor MakeSample(int64_t number, const test::ChildFaults& faults) {
   if (number % 9 == 0) usleep(1500);
   const test::Shelter shelter;
   Tensor sample =
-      Tensor::Empty({kSampleSize}, {.dtype = DType::kInt64}).value();
+      Tensor::Zeros({kSampleSize}, {.dtype = DType::kInt64}).value();
   const auto values = sample.values<int64_t>().value();
   values.front() = values.back() = number;
   return sample;

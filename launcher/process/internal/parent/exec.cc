@@ -149,17 +149,18 @@ Report Prepare(Job& job) {
   return 0;
 }
 
-// Lets the child go on, and waits until it has left this process's memory. If
-// it does not in time, kills it and gives false.
+// Lets the child go on, and waits until it has left this process's memory or
+// reported a failure. If it does neither in time, kills it and gives false.
 [[gnu::no_sanitize_address, gnu::no_sanitize_thread]] bool AwaitExec(
     pid_t pid, int socket) {
   syscall(SYS_sendto, socket, "!", 1, MSG_NOSIGNAL, nullptr, 0);
   for (int looks = kMostSeconds * 1000 / kPauseMilliseconds; looks > 0;
        --looks) {
-    pollfd end{.fd = socket, .events = POLLRDHUP, .revents = 0};
+    // Older versions of gVisor report a closed peer only as POLLIN.
+    pollfd end{.fd = socket, .events = POLLIN, .revents = 0};
     timespec pause{.tv_sec = 0, .tv_nsec = kPauseMilliseconds * 1'000'000L};
     syscall(SYS_ppoll, &end, 1, &pause, nullptr, 0);
-    if ((end.revents & (POLLHUP | POLLRDHUP)) != 0) return true;
+    if (end.revents != 0) return true;
     siginfo_t info{};
     syscall(SYS_waitid, P_PID, pid, &info, WSTOPPED | WNOHANG | WNOWAIT,
             nullptr);

@@ -61,7 +61,11 @@ absl::Status AsMessageError(const absl::Status& status) {
       absl::StrCat("A channel's message was refused: ", status.ToString()));
 }
 
-// When the last receiver goes, the kernel empties the queue, which is room too.
+// Nothing is ever sent to a sending end, so it is readable only then.
+bool HasNoReceiver(int socket) { return WaitFor(socket, POLLIN, Clock::now()); }
+
+// Also ends when the last receiver goes. Linux empties the queue then, but
+// gVisor does not.
 bool WaitForRoom(int socket, const Quota& quota, Deadline deadline) {
   // If the kernel refused the ideal buffer, poll() reports room late.
   constexpr absl::Duration kShortestPause = absl::Milliseconds(1);
@@ -69,11 +73,13 @@ bool WaitForRoom(int socket, const Quota& quota, Deadline deadline) {
   absl::Duration pause = kShortestPause;
   int false_alarms = 0;
   while (!HasRoom(socket, quota)) {
-    if (Clock::now() >= deadline) return false;
+    if (Clock::now() >= deadline) return HasNoReceiver(socket);
     // A sandbox's kernel may call a full channel writable. Do not spin on that.
     const int16_t events = false_alarms < 8 ? POLLOUT : 0;
     if (WaitFor(socket, events, std::min(deadline, DeadlineAfter(pause)))) {
       ++false_alarms;
+    } else if (HasNoReceiver(socket)) {
+      break;
     } else {
       false_alarms = 0;
       pause = std::min(2 * pause, kLongestPause);
@@ -88,7 +94,9 @@ absl::StatusOr<std::optional<Sent>> SendIfRoom(int socket, const Quota& quota,
                                                Deadline deadline) {
   const SendersLock lock(socket, deadline);
   if (!lock.held()) return std::nullopt;
-  if (!HasRoom(socket, quota)) return Sent::kFull;
+  if (!HasRoom(socket, quota)) {
+    return HasNoReceiver(socket) ? Sent::kPeerGone : Sent::kFull;
+  }
   TINE_ASSIGN_OR_RETURN(const Sent sent, TrySend(socket, packet));
   return sent;
 }

@@ -4,11 +4,11 @@
 #include <capnp/serialize.h>
 #include <kj/io.h>
 
-#include <new>
-#include <utility>
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <new>
+#include <utility>
 #include <vector>
 
 #include "tine/core/os/internal/out_of_memory.h"

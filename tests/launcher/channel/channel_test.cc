@@ -329,12 +329,14 @@ TEST_P(ChannelPeersTest, KilledSendersTakeNoRoomAndEndTheStream) {
 
 TEST_P(ChannelPeersTest, KillingTheLastReceiverFreesABlockedSender) {
   Channel<int> channel = MakeChannel<int>({.capacity = 1}).value();
-  auto child = Launch(
-                   context(), [](const Receiver<int>&) { test::Hang(); },
-                   channel.receiver)
-                   .value();
+  const auto take_one = [](const Receiver<int>& input) {
+    input.Receive().IgnoreError();
+    test::Hang();
+  };
+  auto child = Launch(context(), take_one, channel.receiver).value();
   channel.receiver.Close();
-  ASSERT_OK(channel.sender.Send(1));
+  ASSERT_OK(channel.sender.Send(0));
+  ASSERT_OK(channel.sender.Send(1, kPatience));
   const std::jthread blocked([&] {
     EXPECT_TRUE(Fails(channel.sender.Send(2, kPatience),
                       Code::kFailedPrecondition, "no receiver"));

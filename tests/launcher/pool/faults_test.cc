@@ -71,8 +71,8 @@ TEST_P(PoolFaultsTest, TheSetupTimeoutCoversReplacementsToo) {
   ASSERT_OK(pool.WaitUntilReady(kPatience));
   board[0] = 1;
   EXPECT_TRUE(Fails(pool.Submit(&Die).Get(kPatience), Code::kAborted));
-  EXPECT_TRUE(Fails(pool.Submit(&Pid).Get(kPatience),
-                    Code::kDeadlineExceeded, "start ran past its 1s timeout"));
+  EXPECT_TRUE(Fails(pool.Submit(&Pid).Get(kPatience), Code::kDeadlineExceeded,
+                    "start ran past its 1s timeout"));
   EXPECT_TRUE(Fails(LaunchPool(context(), {.setup_timeout = -kBriefly}),
                     Code::kInvalidArgument, "setup_timeout"));
 }

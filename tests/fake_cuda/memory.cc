@@ -215,10 +215,15 @@ bool IsMapped(CUdeviceptr pointer, size_t size) {
 
 void* Translate(CUdeviceptr pointer, size_t size) {
   const Range* range = Find(pointer);
-  if (range == nullptr || RunningContext() == nullptr ||
-      pointer + size > range->base + range->size || !range->accessible ||
+  if (range == nullptr || RunningContext() == nullptr || !range->accessible ||
       range->physical.gpu() != RunningContext()->gpu ||
       (range->kind == Kind::kOpened && !IsHeld(range->ipc_file))) {
+    return nullptr;
+  }
+  const CUdeviceptr end = range->base + range->size;
+  if (pointer + size > end &&
+      (range->kind != Kind::kVirtual ||
+       Translate(end, pointer + size - end) != range->host() + range->size)) {
     return nullptr;
   }
   return range->host() + (pointer - range->base);

@@ -56,6 +56,25 @@ bool IsReserved(CUdeviceptr base, size_t size) {
          base + size <= std::prev(after)->first + std::prev(after)->second;
 }
 
+// Maps `physical` for the host again, so that mappings which follow each other
+// on the GPU do on the host too. Each reservation has as many addresses again
+// behind it for that.
+Physical MapBesideNeighbors(Physical physical, CUdeviceptr base) {
+  if (physical.fd < 0) return physical;
+  std::byte* place = AsAddress(
+      base + std::prev(The<Memory>().reservations.upper_bound(base))->second);
+  const size_t size = physical.size;
+  if (mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+           physical.fd, 0) == MAP_FAILED) {
+    return physical;
+  }
+  physical.host = {place, [size](std::byte* data) {
+                     mmap(data, size, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+                   }};
+  return physical;
+}
+
 bool IsVacant(CUdeviceptr base, size_t size) {
   const auto& ranges = The<Memory>().ranges;
   return Find(base) == nullptr &&
@@ -184,7 +203,7 @@ CUresult cuMemAddressReserve(
     unsigned long long) {  // NOLINT(google-runtime-int)
   FAKE_CALL(kHealth);
   if (size == 0 || size % kGranularity != 0) return CUDA_ERROR_INVALID_VALUE;
-  *base = Reserve(size);
+  *base = Reserve(2 * size);
   if (*base == 0) return CUDA_ERROR_OUT_OF_MEMORY;
   The<Memory>().reservations[*base] = size;
   return CUDA_SUCCESS;
@@ -200,7 +219,7 @@ CUresult cuMemAddressFree(CUdeviceptr base, size_t size) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   reservations.erase(entry);
-  munmap(AsAddress(base), size);
+  munmap(AsAddress(base), 2 * size);
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuMemAddressFree, 10020);
@@ -219,7 +238,7 @@ CUresult cuMemMap(CUdeviceptr base, size_t size, size_t offset,
   AddRange({.base = base,
             .size = size,
             .kind = Kind::kVirtual,
-            .physical = known->physical,
+            .physical = MapBesideNeighbors(known->physical, base),
             .accessible = false,
             .handle = handle});
   return CUDA_SUCCESS;

@@ -440,7 +440,9 @@ void ExpectTheCuresAreNamedAndWork(const Context& context, bool expandable) {
       Must(Launch(context, &SendUnlendable, expandable, channel.sender));
   channel.sender.Close();
   for (int i = 0; i < 2; ++i) {
-    EXPECT_EQ(Value(Must(channel.receiver.Receive(kPatience))), 6);
+    const auto cured = channel.receiver.Receive(kPatience);
+    ASSERT_TRUE(cured.ok()) << child.Join(kPatience);
+    EXPECT_EQ(Value(*cured), 6);
   }
   const absl::Status error = child.Join(kPatience);
   for (const char* cure : {"ToTorch(FromTorch(t)->Clone())", "FreezeWeights"}) {

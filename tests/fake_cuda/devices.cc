@@ -229,8 +229,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   FAKE_CALL(kHealth);
   *context = ContextOfOrdinal(device);
   if (*context == nullptr) return CUDA_ERROR_INVALID_DEVICE;
-  (*context)->active = true;
-  Trace("context", (*context)->gpu);
+  if (!std::exchange((*context)->active, true)) {
+    Trace("context", (*context)->gpu);
+  }
   return CUDA_SUCCESS;
 }
 FAKE_OFFER(cuDevicePrimaryCtxRetain, 7000);

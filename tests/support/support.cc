@@ -139,3 +139,13 @@ void WriteFile(const std::filesystem::path& path, std::string_view contents) {
 }
 
 }  // namespace tine::test
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+// A Status gives up its reference inside the prebuilt Abseil, where TSan cannot
+// see that this orders it before the last owner's delete.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __tsan_default_suppressions() {
+  return "race:absl::*::Status::Unref\nrace:status_internal::StatusRep::"
+         "Unref\n";
+}
+#endif

@@ -260,7 +260,8 @@ std::vector<int> Predict(std::vector<Tensor> items) {
 }
 
 TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
-  constexpr int kItems = 10'000;
+  constexpr bool kSanitized = test::kAddressSanitizer || test::kThreadSanitizer;
+  constexpr int kItems = kSanitized ? 2000 : 10'000;
   auto decoders = LaunchPool(context(), {.workers = 3}).value();
   auto model = LaunchPool(context(), {.workers = 1}).value();
   // The resident memory of every process, and this one's descriptors.
@@ -289,11 +290,7 @@ TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
     if (++index % 100 != 0) continue;
     // About 60 items are in flight, of the 6 GB that pass.
     const auto [bytes, descriptors] = usage();
-    ASSERT_LT(
-        bytes,
-        int64_t{test::kAddressSanitizer || test::kThreadSanitizer ? 2048 : 256}
-            << 20)
-        << index;
+    ASSERT_LT(bytes, int64_t{kSanitized ? 2048 : 256} << 20) << index;
     ASSERT_LT(descriptors, 200) << index;
     const pid_t victim = random() % 2 == 0
                              ? model.worker_pids()[0]
@@ -301,7 +298,7 @@ TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
     if (victim != 0 && kill(victim, SIGKILL) == 0) ++kills;
   }
   EXPECT_EQ(index, kItems);
-  EXPECT_GT(kills, 50);
+  EXPECT_GT(kills, kItems / 200);
   EXPECT_LE(failed, kills);
   std::cout << kills << " workers killed, " << failed << " items failed\n";
 }

@@ -111,7 +111,9 @@ void WriteForEver(const Board& board, const Tensor& shared) {
 }
 
 TEST_P(LifetimeTest, NothingIsUnmappedUnderAnOrphansThreads) {
-  for (int round = 0; round < 100; ++round) {
+  constexpr int kRounds =
+      test::kAddressSanitizer || test::kThreadSanitizer ? 20 : 100;
+  for (int round = 0; round < kRounds; ++round) {
     const Board board = Board::Make();
     auto parent = LaunchClosure(kFork, [&] {
       auto child = Launch(context(), &WriteForEver, board,

@@ -115,9 +115,6 @@ TEST(ThreadPool, WorksOnBothSidesOfAForkWhileBusy) {
   if (test::kThreadSanitizer) {
     GTEST_SKIP() << "ThreadSanitizer allows no threads after such a fork";
   }
-  if (test::kAddressSanitizer) {
-    GTEST_SKIP() << "GCC's AddressSanitizer forks with its allocator locked";
-  }
   InChild("3", [] {
     Meet(3);
     std::jthread busy([](const std::stop_token& stop) {

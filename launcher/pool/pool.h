@@ -228,10 +228,9 @@ class Pool : public PoolHandle {
   template <typename Function>
   [[nodiscard]] auto Batched(Function function, BatchingOptions options = {}) {
     using Call = internal::BatchedCall<StateFor<Function>, Function>;
-    const typename Call::Pointer pointer = function;
     return internal::Factory::Make<
         BatchedFunction<typename Call::Item, typename Call::Result>>(
-        MakeBatched(&Call::Run, reinterpret_cast<uintptr_t>(pointer), options));
+        MakeBatched(&Call::Run, Call::Callee::AddressOf(function), options));
   }
 
  private:

@@ -19,6 +19,7 @@
 #include "tine/launcher/batch/internal/preparation.h"
 #include "tine/launcher/batch/internal/protocol.h"
 #include "tine/launcher/process/internal/call/call.h"
+#include "tine/launcher/process/internal/call/one_input_function.h"
 
 namespace tine::internal {
 
@@ -65,38 +66,6 @@ template <typename T, typename Results>
 inline constexpr bool kIsVectorOf =
     OneOf<Results, std::vector<T>, std::vector<absl::StatusOr<T>>>;
 
-// Calls a user's function of one argument, after the worker's state unless
-// `State`, which is what the setup function returns, is void.
-template <typename State, typename Function>
-struct JobFunction {
-  using Sig = SignatureOf<Function>;
-  using Pointer = typename Sig::Pointer;
-  static_assert(Sig::kKnown && std::is_convertible_v<Function, Pointer>,
-                "Pass a free function, or a lambda with no captures and no "
-                "`auto` parameters");
-  static_assert(Sig::kArity == (std::is_void_v<State> ? 1 : 2),
-                "A batch function takes what the setup function returns, if "
-                "anything, and then the batch");
-  using Input = std::remove_cvref_t<
-      std::tuple_element_t<Sig::kArity - 1, typename Sig::ParameterList>>;
-
-  static uintptr_t AddressOf(Pointer function) {
-    return reinterpret_cast<uintptr_t>(function);
-  }
-
-  static typename Sig::Returned Run(uintptr_t address, Invocation& invocation,
-                                    Input&& input) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto function = reinterpret_cast<Pointer>(address);
-    if constexpr (std::is_void_v<State>) {
-      return function(std::move(input));
-    } else {
-      return function(*static_cast<State*>(invocation.state().get()),
-                      std::move(input));
-    }
-  }
-};
-
 template <typename Function>
 constexpr bool GivesTensors() {
   constexpr bool kTensors = kIsVectorOf<Tensor, ResultOf<Function>>;
@@ -126,7 +95,7 @@ absl::StatusOr<batch::BatchReply> RunModel(uintptr_t address,
 
 template <typename State, typename Function>
 BatchFunction MakeBatchFunction(Function function) {
-  using Model = JobFunction<State, Function>;
+  using Model = OneInputFunction<State, Function>;
   using Batch = typename Model::Input;
   static_assert(
       OneOf<Batch, std::vector<Tensor>, std::vector<std::filesystem::path>>,
@@ -148,7 +117,7 @@ BatchFunction MakeBatchFunction(Function function) {
 // The first stage of a job that has two. `Process` is the model's function.
 template <typename State, typename Process, typename Function>
 BatchFunction MakePreparingFunction(Function function) {
-  using Prepare = JobFunction<State, Function>;
+  using Prepare = OneInputFunction<State, Function>;
   using Input = typename Prepare::Input;
   using Item = ResultOf<Function>;
   static_assert(
@@ -180,7 +149,7 @@ BatchFunction MakePreparingFunction(Function function) {
 // The rest of such a job, whose preparing function gives an Item.
 template <typename State, typename Item, typename Function>
 batch::Preparation MakePreparation(const Call& setup, Function function) {
-  using Model = JobFunction<State, Function>;
+  using Model = OneInputFunction<State, Function>;
   using Prepared = batch::OpenBatch<Item>;
   static_assert(std::is_same_v<typename Model::Input, std::vector<Item>>,
                 "The batch function takes a std::vector of what the preparing "

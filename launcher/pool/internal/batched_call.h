@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/launcher/process/internal/call/call.h"
+#include "tine/launcher/process/internal/call/one_input_function.h"
 #include "tine/serialization/internal/wire.h"
 
 namespace tine::internal {
@@ -36,16 +37,8 @@ struct VectorElement<std::vector<T>> : std::type_identity<T> {};
 
 template <typename State, typename Function>
 struct BatchedCall {
-  using Sig = SignatureOf<Function>;
-  using Pointer = typename Sig::Pointer;
-  static_assert(Sig::kKnown && std::is_convertible_v<Function, Pointer>,
-                "Pass a free function, or a lambda with no captures and no "
-                "`auto` parameters");
-  static_assert(Sig::kArity == (std::is_void_v<State> ? 1 : 2),
-                "A batched function takes the worker's state, if it needs "
-                "that, and then a std::vector of items");
-  using Item = typename VectorElement<std::remove_cvref_t<std::tuple_element_t<
-      Sig::kArity - 1, typename Sig::ParameterList>>>::type;
+  using Callee = OneInputFunction<State, Function>;
+  using Item = typename VectorElement<typename Callee::Input>::type;
   using Element = typename VectorElement<ResultOf<Function>>::type;
   static_assert(!std::is_void_v<Item> && !std::is_void_v<Element>,
                 "A batched function takes a std::vector of items and returns a "
@@ -65,7 +58,7 @@ struct BatchedCall {
     }
     if (items.empty()) return absl::OkStatus();
     const absl::StatusOr<std::vector<Element>> results =
-        CallFunction(address, invocation, std::move(items));
+        Callee::Run(address, invocation, std::move(items));
     if (!results.ok()) return results.status();
     if (results->size() != numbers.size()) {
       return WrongResultCount(numbers.size(), results->size());
@@ -77,19 +70,6 @@ struct BatchedCall {
   }
 
  private:
-  static typename Sig::Returned CallFunction(uintptr_t address,
-                                             Invocation& invocation,
-                                             std::vector<Item>&& items) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto function = reinterpret_cast<Pointer>(address);
-    if constexpr (std::is_void_v<State>) {
-      return function(std::move(items));
-    } else {
-      return function(*static_cast<State*>(invocation.state().get()),
-                      std::move(items));
-    }
-  }
-
   static void Deliver(size_t item, const Element& result) {
     if constexpr (std::is_void_v<Result>) {
       SetBatchStatus(item, result);

@@ -15,6 +15,7 @@
 #include "tine/launcher/batch/internal/batch_function.h"
 #include "tine/launcher/batch/internal/preparation.h"
 #include "tine/launcher/process/internal/call/call.h"
+#include "tine/launcher/process/internal/call/one_input_function.h"
 
 namespace tine::internal::table {
 
@@ -32,7 +33,7 @@ absl::Status ServeRows(
 
 template <typename State, typename Function>
 TableFunction MakeTableFunction(Function function) {
-  using Process = JobFunction<State, Function>;
+  using Process = OneInputFunction<State, Function>;
   static_assert(std::is_same_v<ResultOf<Function>, BatchPtr>,
                 "A table function returns a "
                 "std::shared_ptr<arrow::RecordBatch>, with or without "

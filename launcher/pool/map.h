@@ -48,7 +48,7 @@ absl::Status RunIfMemoryAllows(absl::FunctionRef<void()> run);
 class MapCursor {
  public:
   // A map that could not start gives its error as its one result.
-  explicit MapCursor(absl::StatusOr<std::shared_ptr<MapState>> state)
+  explicit MapCursor(const absl::StatusOr<std::shared_ptr<MapState>>& state)
       : state_(state.value_or(nullptr)), failure_(state.status()) {}
 
   // Waits for the next result and gives its index; nothing at the end.

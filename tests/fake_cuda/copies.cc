@@ -125,8 +125,9 @@ FAKE_OFFER(cuMemcpyDtoHAsync, 3020);
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
                            CUstream stream) {
   FAKE_CALL(kContext);
-  if (!IsMapped(to, size) || !IsMapped(from, size))
+  if (!IsMapped(to, size) || !IsMapped(from, size)) {
     return CUDA_ERROR_INVALID_VALUE;
+  }
   return Enqueue(stream, [=] {
     return Move(Translate(to, size), Translate(from, size), size);
   });

@@ -266,8 +266,9 @@ CUresult cuMemFree(CUdeviceptr base) {
       range->kind == Kind::kVirtual) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (IsOpenElsewhere(*range))
+  if (IsOpenElsewhere(*range)) {
     const Call counted("FreedWhileOpen", Needs::kInit);
+  }
   const CUresult result = FinishContext(CurrentContext());
   The<Memory>().ranges.erase(base);
   return result;

@@ -64,7 +64,7 @@ inline std::byte* AsAddress(CUdeviceptr pointer) {
 
 template <typename T>
 CUresult Answer(void* out, T value) {
-  std::memcpy(out, &value, sizeof value);
+  std::memcpy(out, static_cast<const void*>(&value), sizeof value);
   return CUDA_SUCCESS;
 }
 

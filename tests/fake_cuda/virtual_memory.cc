@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <iterator>
 #include <map>
@@ -68,10 +69,13 @@ Physical MapBesideNeighbors(Physical physical, CUdeviceptr base) {
            physical.fd, 0) == MAP_FAILED) {
     return physical;
   }
-  physical.host = {place, [size](std::byte* data) {
-                     mmap(data, size, PROT_NONE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-                   }};
+  physical.host = {
+      place, [size](std::byte* data) {
+        if (mmap(data, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                 -1, 0) == MAP_FAILED) {
+          std::abort();
+        }
+      }};
   return physical;
 }
 

@@ -136,8 +136,9 @@ Finding LockLastsInASocket() {
     struct flock byte{};
     byte.l_type = F_WRLCK;
     byte.l_len = 1;
-    if (fcntl(fd, command, &byte) != 0)
+    if (fcntl(fd, command, &byte) != 0) {
       throw std::runtime_error("no OFD locks");
+    }
     return byte.l_type != F_UNLCK;
   };
   bool in_socket = false;
@@ -223,8 +224,9 @@ Finding WriteFollowsTheWork() {
   const Virtual memory = LendZero(sender);
   sender.Receive<bool>();
   const Clock::time_point start = Clock::now();
-  if (!IsSetWithin(*page, milliseconds(3000)))
+  if (!IsSetWithin(*page, milliseconds(3000))) {
     return {false, "no write in 3 s"};
+  }
   const int64_t waited = MillisecondsSince(start);
   const bool done = Read(memory.base) == 1;
   return {done, StrCat("written after ", waited, " ms, with the kernel's data ",

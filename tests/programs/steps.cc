@@ -80,7 +80,7 @@ void StarveChildren() {
       [] { ++forks; }, nullptr,
       [] { tine::test::FailAllocationsFromNowOn({.skip = forks - 1}); });
   if (const char* skip = std::getenv("STARVE_AFTER")) {
-    tine::test::FailAllocationsFromNowOn({.skip = std::atoi(skip)});
+    tine::test::FailAllocationsFromNowOn({.skip = std::stoi(skip)});
   }
 }
 

@@ -158,8 +158,9 @@ GPU_TEST_P(TorchGpuTest, ViewsAndTypesComeBackAsTheyWere) {
       on_gpu(Ramp({2, 3})).requires_grad_()};
   const auto echo = [](Tensors tensors) {
     Tensors copies;
-    for (const at::Tensor& each : tensors)
+    for (const at::Tensor& each : tensors) {
       copies.push_back(each.detach().cpu());
+    }
     return std::pair(tensors, copies);
   };
   const auto [back, seen] = Must(pool.Submit(echo, sent).Get(kPatience));

@@ -232,8 +232,9 @@ GPU_TEST(DriverRulesTest, BlocksAreDroppedAndReusedWithNoHostMemoryLeft) {
   {
     auto channel = Must(MakeChannel<Tensor>());
     std::vector<std::unique_ptr<Tensor>> tensors(8);
-    for (auto& tensor : tensors)
+    for (auto& tensor : tensors) {
       tensor = std::make_unique<Tensor>(Filled(4, 0));
+    }
     Must(channel.sender.Send(*tensors[2]));
     {
       const FailingAllocations failing({});

@@ -11,13 +11,13 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -44,9 +44,7 @@ int Square(int x) { return x * x; }
 bool KernelKeepsExitStatuses() {
   utsname system{};
   uname(&system);
-  std::pair<int, int> version;
-  std::sscanf(system.release, "%d.%d", &version.first, &version.second);
-  return version >= std::pair(6, 15);
+  return strverscmp(system.release, "6.15") >= 0;
 }
 
 TEST_P(HostsTest, ExitStatusesAreExactWhenSigchldIsIgnored) {

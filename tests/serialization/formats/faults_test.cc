@@ -72,8 +72,9 @@ TEST_P(UnmappableFileTest, IsReadIntoSealedMemory) {
     const auto read = Launch(context(), &ReadUnmappable, folder, error)
                           ->Join(test::kPatience);
     ASSERT_OK(read);
-    if (!read->has_value())
+    if (!read->has_value()) {
       GTEST_SKIP() << "This system has no seccomp filters";
+    }
     const Tensors& tensors = read->value();
     ExpectSample(tensors.at("array"), "float32");
     ExpectSample(tensors.at("weight"), "float32");

@@ -12,10 +12,11 @@
 // - A call does not block. Free functions and const methods are thread-safe.
 // - TINE_ARGUMENTS in a declaration stands for the arguments of the function
 //   that is passed before it, with that function's own parameter types.
-//   internal::ResultOf<Function> is its result without the StatusOr, and
-//   internal::Outcome<T> is a StatusOr<T>, or a Status for void.
-// - Those names, like all macros, protected members and whatever is in a
-//   namespace or folder called `internal`, are not for you and may change.
+//   ResultOf<Function> is its result without the StatusOr, and Outcome<T> is a
+//   StatusOr<T>, or a Status for void.
+// - Protected members, macros other than those of status_macros.h, and whatever
+//   is in a namespace or folder called `internal` are not for you and may
+//   change.
 
 #ifndef TINE_TINE_H_
 #define TINE_TINE_H_
@@ -26,6 +27,8 @@
 #include "tine/core/memory/idle_memory.h"
 #include "tine/core/os/cpus.h"
 #include "tine/core/os/fd.h"
+#include "tine/core/os/status_macros.h"
+#include "tine/core/tensor/cpu_ipc.h"
 #include "tine/core/tensor/cuda_ipc.h"
 #include "tine/core/tensor/tensor.h"
 #include "tine/launcher/channel/channel.h"
@@ -33,14 +36,17 @@
 #include "tine/launcher/group/event.h"
 #include "tine/launcher/group/group.h"
 #include "tine/launcher/group/mutex.h"
+#include "tine/launcher/group/semaphore.h"
 #include "tine/launcher/loader/loader.h"
 #include "tine/launcher/pool/pool.h"
+#include "tine/launcher/process/byte_size.h"
 #include "tine/launcher/process/context.h"
 #include "tine/launcher/process/failure.h"
 #include "tine/launcher/process/fork_server.h"
 #include "tine/launcher/process/init.h"
 #include "tine/launcher/process/process.h"
 #include "tine/launcher/process/seed.h"
+#include "tine/launcher/process/stop.h"
 #include "tine/serialization/codec.h"
 #include "tine/serialization/formats/npy.h"
 #include "tine/serialization/formats/safetensors.h"

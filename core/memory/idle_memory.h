@@ -12,12 +12,14 @@ inline constexpr size_t kDefaultIdleMemoryLimit = size_t{256} << 20;
 
 // Sets the most bytes that this process keeps for sending, and again for
 // receiving. 0 turns reuse off. Children launched later get the same limit.
-// Thread-safe.
+// While it is the default, loaders and pools of over eight workers keep more
+// than the default. Thread-safe.
 void SetIdleMemoryLimit(size_t bytes);
 size_t IdleMemoryLimit();
 
-// Lets go of all kept buffers now. Tensors in use are not affected.
-// Thread-safe.
+// Lets go of all kept buffers now, and has idle workers unmap the shared
+// tensors that they keep, for which it waits up to a second. Tensors in use are
+// not affected. Thread-safe.
 void ReleaseIdleMemory();
 
 }  // namespace tine

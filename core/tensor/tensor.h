@@ -107,6 +107,11 @@ class Tensor {
   bool is_contiguous() const;
   // Such as "float32[3, 5]".
   std::string ToString() const;
+  // For absl::StrCat, StrFormat's %v and Abseil's logging.
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const Tensor& tensor) {
+    sink.Append(tensor.ToString());
+  }
 
   // The elements. An error unless they are on the CPU, contiguous, of type T,
   // and writable or T is const. The span lasts as long as any view does.

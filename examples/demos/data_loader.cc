@@ -42,16 +42,15 @@ struct Images {
 
   absl::StatusOr<Example> Get(size_t index,
                               const tine::SampleInfo& info) const {
-    absl::StatusOr<tine::Tensor> image = tine::Tensor::Empty({3, 224, 224});
-    if (!image.ok()) return image.status();
+    TINE_ASSIGN_OR_RETURN(auto image, tine::Tensor::Empty({3, 224, 224}));
     std::mt19937_64 random(info.seed);
     const auto brightness = static_cast<float>(random() % 256);
-    std::ranges::fill(*image->values<float>(), brightness);
+    std::ranges::fill(*image.values<float>(), brightness);
 
-    absl::StatusOr<tine::Tensor> label = tine::Tensor::FromValues<int64_t>(
-        {}, {static_cast<int64_t>(index % 10)});
-    if (!label.ok()) return label.status();
-    return Example{*image, *label};
+    const auto digit = static_cast<int64_t>(index % 10);
+    TINE_ASSIGN_OR_RETURN(auto label,
+                          tine::Tensor::FromValues<int64_t>({}, {digit}));
+    return Example{image, label};
   }
 
   size_t count = 0;
@@ -86,17 +85,17 @@ struct Trainer {
 };
 
 absl::Status Train(const tine::Context& context, int epochs) {
-  auto loader = tine::LaunchLoader(context,
-                                   {.workers = absl::GetFlag(FLAGS_workers),
-                                    .batch_size = 32,
-                                    .pin_memory = true,
-                                    .shuffle = true,
-                                    .seed = absl::GetFlag(FLAGS_seed)},
-                                   Images{absl::GetFlag(FLAGS_images)});
-  if (!loader.ok()) return loader.status();
+  TINE_ASSIGN_OR_RETURN(
+      auto loader, tine::LaunchLoader(context,
+                                      {.workers = absl::GetFlag(FLAGS_workers),
+                                       .batch_size = 32,
+                                       .pin_memory = true,
+                                       .shuffle = true,
+                                       .seed = absl::GetFlag(FLAGS_seed)},
+                                      Images{absl::GetFlag(FLAGS_images)}));
   for (int epoch = 0; epoch < epochs; ++epoch) {
     Trainer trainer;
-    for (absl::StatusOr<Example>& batch : loader->Epoch(epoch)) {
+    for (absl::StatusOr<Example>& batch : loader.Epoch(epoch)) {
       if (!batch.ok()) return batch.status();
       trainer.Step(*batch);
     }

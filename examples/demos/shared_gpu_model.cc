@@ -64,9 +64,7 @@ absl::StatusOr<Job> RandomJob(int layers) {
     job.model_bytes += sizeof(float) * (3 * kWidth * kWidth + 4 * kWidth + 1);
   }
   if (!status.ok()) return status;
-  absl::StatusOr<SruModel> frozen = tine::Freeze(job.model);
-  if (!frozen.ok()) return frozen.status();
-  job.model = *std::move(frozen);
+  TINE_ASSIGN_OR_RETURN(job.model, tine::Freeze(job.model));
   return job;
 }
 
@@ -74,12 +72,10 @@ absl::StatusOr<Job> RandomJob(int layers) {
 absl::StatusOr<std::vector<float>> KeepAndRun(SruModel& kept,
                                               const SruModel& model,
                                               const Tensor& input) {
-  absl::StatusOr<SruModel> on_gpu = model.To(kGpu);
-  if (!on_gpu.ok()) return on_gpu.status();
-  kept = *std::move(on_gpu);
-  const absl::StatusOr<tine::SruResult> result = tine::SruForward(kept, input);
-  if (!result.ok()) return result.status();
-  return result->output.ToVector<float>();
+  TINE_ASSIGN_OR_RETURN(kept, model.To(kGpu));
+  TINE_ASSIGN_OR_RETURN(const tine::SruResult result,
+                        tine::SruForward(kept, input));
+  return result.output.ToVector<float>();
 }
 
 // With nothing held only for reuse. The workers first drop their models if
@@ -90,14 +86,12 @@ absl::StatusOr<double> FreeBytesNow(Workers& workers, bool forget) {
     tine::cuda::ReleaseIdleMemory();
   };
   for (int i = 0; i < kWorkers; ++i) {
-    const absl::Status status =
-        workers.Submit({.worker = i}, tidy, forget).Get();
-    if (!status.ok()) return status;
+    TINE_RETURN_IF_ERROR(workers.Submit({.worker = i}, tidy, forget).Get());
   }
   tine::cuda::ReleaseIdleMemory();
-  const auto memory = tine::cuda::GetMemoryInfo(kGpu.index());
-  if (!memory.ok()) return memory.status();
-  return static_cast<double>(memory->free_bytes);
+  TINE_ASSIGN_OR_RETURN(const auto memory,
+                        tine::cuda::GetMemoryInfo(kGpu.index()));
+  return static_cast<double>(memory.free_bytes);
 }
 
 // The driver may take a moment to count memory that was freed, so this waits
@@ -123,20 +117,20 @@ absl::StatusOr<double> BytesHeld(Workers& workers, const Job& job,
   absl::StatusOr<SruModel> model = job.model.To(send_from);
   if (!model.ok()) return model.status();
   for (int i = 0; i < kWorkers; ++i) {
-    const absl::StatusOr<std::vector<float>> output =
-        workers.Submit({.worker = i}, &KeepAndRun, *model, job.input).Get();
-    if (!output.ok()) return output.status();
-    if (expected.empty()) expected = *output;
-    if (*output != expected) {
+    TINE_ASSIGN_OR_RETURN(
+        const std::vector<float> output,
+        workers.Submit({.worker = i}, &KeepAndRun, *model, job.input).Get());
+    if (expected.empty()) expected = output;
+    if (output != expected) {
       return absl::InternalError("Two workers got different outputs");
     }
   }
-  const absl::StatusOr<double> with = FreeBytes(workers, /*forget=*/false);
-  if (!with.ok()) return with.status();
+  TINE_ASSIGN_OR_RETURN(const double with,
+                        FreeBytes(workers, /*forget=*/false));
   model = SruModel();
-  const absl::StatusOr<double> without = FreeBytes(workers, /*forget=*/true);
-  if (!without.ok()) return without.status();
-  return *without - *with;
+  TINE_ASSIGN_OR_RETURN(const double without,
+                        FreeBytes(workers, /*forget=*/true));
+  return without - with;
 }
 
 absl::Status Run() {
@@ -149,25 +143,25 @@ absl::Status Run() {
                         absl::StrFormat("shared_gpu_model needs a GPU. %s",
                                         gpus.status().message()));
   }
-  const absl::StatusOr<Job> job = RandomJob(layers);
-  if (!job.ok()) return job.status();
+  TINE_ASSIGN_OR_RETURN(const Job job, RandomJob(layers));
 
   // Before this process starts CUDA, so that fork works too.
-  absl::StatusOr<Workers> workers = tine::LaunchPool(
-      {absl::GetFlag(FLAGS_start_method).value_or(tine::DefaultStartMethod())},
-      {.workers = kWorkers, .gpus = {kGpu.index()}}, [] { return SruModel(); });
-  if (!workers.ok()) return workers.status();
+  TINE_ASSIGN_OR_RETURN(
+      Workers workers,
+      tine::LaunchPool({absl::GetFlag(FLAGS_start_method)
+                            .value_or(tine::DefaultStartMethod())},
+                       {.workers = kWorkers, .gpus = {kGpu.index()}},
+                       [] { return SruModel(); }));
 
   absl::PrintF("%d workers, one model of %.1f MiB\n", kWorkers,
-               job->model_bytes / kMebibyte);
+               job.model_bytes / kMebibyte);
   std::vector<float> expected;
   for (const tine::Device from : {tine::Device::Cpu(), kGpu}) {
-    const absl::StatusOr<double> bytes =
-        BytesHeld(*workers, *job, from, expected);
-    if (!bytes.ok()) return bytes.status();
+    TINE_ASSIGN_OR_RETURN(const double bytes,
+                          BytesHeld(workers, job, from, expected));
     absl::PrintF("%s: %.2f copies on the GPU, %.1f MiB\n",
                  from.is_cpu() ? "Each moves it" : "All share it",
-                 *bytes / job->model_bytes, *bytes / kMebibyte);
+                 bytes / job.model_bytes, bytes / kMebibyte);
   }
   return absl::OkStatus();
 }

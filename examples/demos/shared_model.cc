@@ -56,11 +56,11 @@ absl::StatusOr<Tensors> FrozenRandomTensors(const Shapes& shapes) {
   std::uniform_real_distribution<float> uniform(-0.05F, 0.05F);
   Tensors tensors;
   for (const auto& [name, shape] : shapes) {
-    const absl::StatusOr<tine::Tensor> tensor = tine::Tensor::Empty(shape);
-    if (!tensor.ok()) return tensor.status();
-    const auto values = *tensor->values<float>();
+    TINE_ASSIGN_OR_RETURN(const tine::Tensor tensor,
+                          tine::Tensor::Empty(shape));
+    const auto values = *tensor.values<float>();
     for (float& value : values) value = uniform(random);
-    tensors[name] = *tensor;
+    tensors[name] = tensor;
   }
   return tine::Freeze(tensors);
 }
@@ -87,14 +87,14 @@ absl::StatusOr<double> SummedPss(tine::StartMethod method, int processes,
                                  const tine::SruModel& model,
                                  const tine::Tensor& input) {
   // Each worker keeps the model as its state, so its pages stay counted.
-  auto pool = tine::LaunchPool(
-      {.start_method = method}, {.workers = processes},
-      [](tine::SruModel frozen) { return frozen; }, model);
-  if (!pool.ok()) return pool.status();
+  TINE_ASSIGN_OR_RETURN(
+      auto pool, tine::LaunchPool(
+                     {.start_method = method}, {.workers = processes},
+                     [](tine::SruModel frozen) { return frozen; }, model));
   std::vector<tine::Future<std::vector<float>>> outputs;
   outputs.reserve(processes);
   for (int i = 0; i < processes; ++i) {
-    outputs.push_back(pool->Submit({.worker = i}, &Forward, input));
+    outputs.push_back(pool.Submit({.worker = i}, &Forward, input));
   }
   for (const tine::Future<std::vector<float>>& future : outputs) {
     const absl::StatusOr<std::vector<float>> output = future.Get();
@@ -104,10 +104,9 @@ absl::StatusOr<double> SummedPss(tine::StartMethod method, int processes,
     }
   }
   double sum = 0;
-  for (const pid_t pid : pool->worker_pids()) {
-    const absl::StatusOr<double> size = PssMebibytes(pid);
-    if (!size.ok()) return size.status();
-    sum += *size;
+  for (const pid_t pid : pool.worker_pids()) {
+    TINE_ASSIGN_OR_RETURN(const double size, PssMebibytes(pid));
+    sum += size;
   }
   return sum;
 }
@@ -117,15 +116,15 @@ absl::Status Run() {
   if (processes < 1) {
     return absl::InvalidArgumentError("--processes must be 1 or more");
   }
-  const absl::StatusOr<Tensors> weights = FrozenRandomTensors(ModelShapes());
-  if (!weights.ok()) return weights.status();
-  const auto model = tine::SruModel::FromStateDict(*weights);
-  if (!model.ok()) return model.status();
-  const auto inputs = FrozenRandomTensors({{"input", {2, 1, kWidth}}});
-  if (!inputs.ok()) return inputs.status();
+  TINE_ASSIGN_OR_RETURN(const Tensors weights,
+                        FrozenRandomTensors(ModelShapes()));
+  TINE_ASSIGN_OR_RETURN(const auto model,
+                        tine::SruModel::FromStateDict(weights));
+  TINE_ASSIGN_OR_RETURN(const auto inputs,
+                        FrozenRandomTensors({{"input", {2, 1, kWidth}}}));
 
   double model_size = 0;
-  for (const auto& [name, tensor] : *weights) {
+  for (const auto& [name, tensor] : weights) {
     model_size += static_cast<double>(tensor.nbytes()) / kMebibyte;
   }
   absl::PrintF("%d processes, one model of %.1f MiB\n", processes, model_size);
@@ -134,12 +133,10 @@ absl::Status Run() {
   using enum tine::StartMethod;
   for (const tine::StartMethod method : {kFork, kSpawn, kForkServer}) {
     if (only && method != *only) continue;
-    const absl::StatusOr<double> sum =
-        SummedPss(method, processes, *model, inputs->at("input"));
-    if (!sum.ok()) return sum.status();
+    TINE_ASSIGN_OR_RETURN(const double sum, SummedPss(method, processes, model,
+                                                      inputs.at("input")));
     absl::PrintF("%-10s  summed PSS %6.1f MiB: the model and %.2f MiB each\n",
-                 AbslUnparseFlag(method), *sum,
-                 (*sum - model_size) / processes);
+                 AbslUnparseFlag(method), sum, (sum - model_size) / processes);
   }
   return absl::OkStatus();
 }

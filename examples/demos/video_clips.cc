@@ -82,10 +82,10 @@ class VideoClips {
     if (frames_per_clip < 1) {
       return absl::InvalidArgumentError("A clip needs at least one frame");
     }
-    auto pool = tine::LaunchPool(context, {.workers = workers});
-    if (!pool.ok()) return pool.status();
+    TINE_ASSIGN_OR_RETURN(auto pool,
+                          tine::LaunchPool(context, {.workers = workers}));
     VideoClips clips(std::move(videos), frames_per_clip);
-    for (auto& timestamps : pool->Map(&ReadTimestamps, clips.videos_)) {
+    for (auto& timestamps : pool.Map(&ReadTimestamps, clips.videos_)) {
       if (!timestamps.ok()) return timestamps.status();
       clips.Add(*std::move(timestamps));
     }
@@ -101,9 +101,9 @@ class VideoClips {
     const auto video = std::ranges::upper_bound(clips_before_, index) -
                        clips_before_.begin() - 1;
     const int64_t start = (index - clips_before_[video]) * frames_per_clip_;
-    auto frames = timestamps_[video].Slice(0, start, start + frames_per_clip_);
-    if (!frames.ok()) return frames.status();
-    return Clip{videos_[video], *std::move(frames)};
+    TINE_ASSIGN_OR_RETURN(auto frames, timestamps_[video].Slice(
+                                           0, start, start + frames_per_clip_));
+    return Clip{videos_[video], std::move(frames)};
   }
 
   struct State {
@@ -124,15 +124,15 @@ class VideoClips {
     for (const tine::Tensor& video : timestamps_) {
       state.ends.push_back(total += video.size());
     }
-    auto packed = tine::Tensor::Empty({total}, {.dtype = tine::DType::kInt64});
-    if (!packed.ok()) return packed.status();
+    TINE_ASSIGN_OR_RETURN(
+        auto packed,
+        tine::Tensor::Empty({total}, {.dtype = tine::DType::kInt64}));
     for (size_t i = 0; i < timestamps_.size(); ++i) {
       const int64_t start = state.ends[i] - timestamps_[i].size();
-      absl::Status copied =
-          packed->Slice(0, start, state.ends[i])->CopyFrom(timestamps_[i]);
-      if (!copied.ok()) return copied;
+      TINE_RETURN_IF_ERROR(
+          packed.Slice(0, start, state.ends[i])->CopyFrom(timestamps_[i]));
     }
-    state.packed = *std::move(packed);
+    state.packed = std::move(packed);
     return state;
   }
 
@@ -144,9 +144,9 @@ class VideoClips {
     VideoClips clips(std::move(state.videos), state.frames_per_clip);
     int64_t start = 0;
     for (const int64_t end : state.ends) {
-      auto video = state.packed.Slice(0, std::exchange(start, end), end);
-      if (!video.ok()) return video.status();
-      clips.Add(*std::move(video));
+      TINE_ASSIGN_OR_RETURN(
+          auto video, state.packed.Slice(0, std::exchange(start, end), end));
+      clips.Add(std::move(video));
     }
     return clips;
   }
@@ -192,24 +192,22 @@ absl::StatusOr<VideoClips::Clip> LastClip(const VideoClips& clips) {
 }
 
 absl::Status Run(const tine::Context& context) {
-  const auto videos = FindVideos(absl::GetFlag(FLAGS_videos));
-  if (!videos.ok()) return videos.status();
-  const auto clips =
-      VideoClips::Index(context, *videos, absl::GetFlag(FLAGS_frames_per_clip),
-                        absl::GetFlag(FLAGS_workers));
-  if (!clips.ok()) return clips.status();
-  std::cout << videos->size() << " videos, " << clips->size() << " clips\n";
-  if (clips->size() == 0) return absl::OkStatus();
+  TINE_ASSIGN_OR_RETURN(const auto videos,
+                        FindVideos(absl::GetFlag(FLAGS_videos)));
+  TINE_ASSIGN_OR_RETURN(
+      const auto clips,
+      VideoClips::Index(context, videos, absl::GetFlag(FLAGS_frames_per_clip),
+                        absl::GetFlag(FLAGS_workers)));
+  std::cout << videos.size() << " videos, " << clips.size() << " clips\n";
+  if (clips.size() == 0) return absl::OkStatus();
 
   // Hands the whole index to another process, as a data loader would.
-  auto child = tine::Launch(context, &LastClip, *clips);
-  if (!child.ok()) return child.status();
-  const absl::StatusOr<VideoClips::Clip> clip = child->Join();
-  if (!clip.ok()) return clip.status();
-  const auto timestamps = clip->timestamps.values<const int64_t>();
-  if (!timestamps.ok()) return timestamps.status();
-  std::cout << "The last is " << Shown(clip->video.filename()) << " at "
-            << absl::StrJoin(*timestamps, ", ") << "\n";
+  TINE_ASSIGN_OR_RETURN(auto child, tine::Launch(context, &LastClip, clips));
+  TINE_ASSIGN_OR_RETURN(const VideoClips::Clip clip, child.Join());
+  TINE_ASSIGN_OR_RETURN(const auto timestamps,
+                        clip.timestamps.values<const int64_t>());
+  std::cout << "The last is " << Shown(clip.video.filename()) << " at "
+            << absl::StrJoin(timestamps, ", ") << "\n";
   return absl::OkStatus();
 }
 

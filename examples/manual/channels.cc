@@ -9,29 +9,28 @@
 
 absl::Status Produce(const tine::Sender<tine::Tensor>& output, int count) {
   for (int i = 0; i < count; ++i) {
-    auto frame = tine::Tensor::Empty({480, 640}, {.recycled = true});
-    if (!frame.ok()) return frame.status();
-    std::ranges::fill(*frame->values<float>(), static_cast<float>(i));
-    absl::Status sent = output.Send(*std::move(frame));  // No copy.
-    if (!sent.ok()) return sent;
+    TINE_ASSIGN_OR_RETURN(auto frame,
+                          tine::Tensor::Empty({480, 640}, {.recycled = true}));
+    std::ranges::fill(*frame.values<float>(), static_cast<float>(i));
+    TINE_RETURN_IF_ERROR(output.Send(std::move(frame)));  // No copy.
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<float> SumOfCorners(const tine::Context& context) {
-  auto channel = tine::MakeChannel<tine::Tensor>({.capacity = 4});
-  if (!channel.ok()) return channel.status();
-  auto child = tine::Launch(context, &Produce, channel->sender, 100);
-  if (!child.ok()) return child.status();
-  channel->sender.Close();  // Or this copy would keep the stream open.
+  TINE_ASSIGN_OR_RETURN(auto channel,
+                        tine::MakeChannel<tine::Tensor>({.capacity = 4}));
+  TINE_ASSIGN_OR_RETURN(auto child,
+                        tine::Launch(context, &Produce, channel.sender, 100));
+  channel.sender.Close();  // Or this copy would keep the stream open.
 
   float sum = 0;
-  for (absl::StatusOr<tine::Tensor>& frame : channel->receiver.Messages()) {
+  for (absl::StatusOr<tine::Tensor>& frame : channel.receiver.Messages()) {
     if (!frame.ok()) return frame.status();
     sum += frame->values<const float>()->front();
   }
   // A crash ends the stream too.
-  if (absl::Status joined = child->Join(); !joined.ok()) return joined;
+  TINE_RETURN_IF_ERROR(child.Join());
   return sum;
 }
 

@@ -8,27 +8,26 @@
 #include "tine/tine.h"
 
 absl::StatusOr<float> First(const tine::Tensor& weights) {
-  absl::StatusOr<std::vector<float>> values = weights.ToVector<float>();
-  if (!values.ok()) return values.status();
-  return values->front();
+  TINE_ASSIGN_OR_RETURN(std::vector<float> values, weights.ToVector<float>());
+  return values.front();
 }
 
 absl::StatusOr<float> ShareWithWorkers(const tine::Tensor& on_cpu) {
-  absl::StatusOr<tine::Tensor> weights = on_cpu.To(tine::Device::Cuda(0));
-  if (!weights.ok()) return weights.status();
+  TINE_ASSIGN_OR_RETURN(tine::Tensor weights, on_cpu.To(tine::Device::Cuda(0)));
   const tine::Context context{.start_method = tine::StartMethod::kForkServer};
-  auto pool = tine::LaunchPool(context, {.workers = 2, .gpus = {0}});
-  if (!pool.ok()) return pool.status();
-  return pool->Submit(&First, *weights).Get();  // The same GPU memory.
+  TINE_ASSIGN_OR_RETURN(auto pool,
+                        tine::LaunchPool(context, {.workers = 2, .gpus = {0}}));
+  return pool.Submit(&First, weights).Get();  // The same GPU memory.
 }
 
 absl::Status SendZeros(const tine::Sender<tine::Tensor>& output) {
-  absl::StatusOr<tine::cuda::Stream> stream = tine::cuda::Stream::Create(0);
-  if (!stream.ok()) return stream.status();
-  const tine::cuda::StreamScope scope(*stream);
-  auto zeros = tine::Tensor::Zeros({1024}, {.device = tine::Device::Cuda(0)});
-  if (!zeros.ok()) return zeros.status();
-  return output.Send(*zeros);  // Does not wait for the stream.
+  TINE_ASSIGN_OR_RETURN(tine::cuda::Stream stream,
+                        tine::cuda::Stream::Create(0));
+  const tine::cuda::StreamScope scope(stream);
+  TINE_ASSIGN_OR_RETURN(
+      auto zeros,
+      tine::Tensor::Zeros({1024}, {.device = tine::Device::Cuda(0)}));
+  return output.Send(zeros);  // Does not wait for the stream.
 }
 
 int main(int argc, char** argv) {

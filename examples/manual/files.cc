@@ -14,15 +14,14 @@
 namespace {
 
 absl::StatusOr<tine::Tensor> ReadHead(const std::filesystem::path& path) {
-  absl::StatusOr<tine::TensorFile> model = tine::ReadSafetensors(path);
-  if (!model.ok()) return model.status();
-  return model->tensors.at("head.weight");  // Keeps the mapping alive.
+  TINE_ASSIGN_OR_RETURN(tine::TensorFile model, tine::ReadSafetensors(path));
+  return model.tensors.at("head.weight");  // Keeps the mapping alive.
 }
 
 absl::StatusOr<tine::Tensor> ThereAndBack(const tine::Tensor& tensor) {
-  absl::StatusOr<DLManagedTensorVersioned*> theirs = tine::ToDLPack(tensor);
-  if (!theirs.ok()) return theirs.status();
-  return tine::FromDLPack(*theirs);  // The same memory.
+  TINE_ASSIGN_OR_RETURN(DLManagedTensorVersioned * theirs,
+                        tine::ToDLPack(tensor));
+  return tine::FromDLPack(theirs);  // The same memory.
 }
 
 }  // namespace

@@ -20,11 +20,11 @@ struct Names {
       text.insert(text.end(), name.begin(), name.end());
       starts.push_back(std::ssize(text));
     }
-    auto all = tine::Tensor::FromValues<uint8_t>({std::ssize(text)}, text);
-    if (!all.ok()) return all.status();
-    auto at = tine::Tensor::FromValues<int64_t>({std::ssize(starts)}, starts);
-    if (!at.ok()) return at.status();
-    return Names{*all, *at};
+    TINE_ASSIGN_OR_RETURN(
+        auto all, tine::Tensor::FromValues<uint8_t>({std::ssize(text)}, text));
+    TINE_ASSIGN_OR_RETURN(auto at, tine::Tensor::FromValues<int64_t>(
+                                       {std::ssize(starts)}, starts));
+    return Names{all, at};
   }
 
   size_t size() const { return starts.size() - 1; }

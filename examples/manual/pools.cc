@@ -18,12 +18,12 @@ int Square(int x) { return x * x; }
 int Scale(int x, int factor) { return x * factor; }
 
 absl::StatusOr<int> SubmitAndMap(const tine::Context& context) {
-  absl::StatusOr<tine::Pool<>> pool = tine::LaunchPool(context, {.workers = 4});
-  if (!pool.ok()) return pool.status();
+  TINE_ASSIGN_OR_RETURN(tine::Pool<> pool,
+                        tine::LaunchPool(context, {.workers = 4}));
 
-  tine::Future<int> future = pool->Submit(&Square, 7);
+  tine::Future<int> future = pool.Submit(&Square, 7);
   int sum = 0;
-  for (absl::StatusOr<int>& y : pool->Map(&Scale, std::vector{1, 2, 3}, 10)) {
+  for (absl::StatusOr<int>& y : pool.Map(&Scale, std::vector{1, 2, 3}, 10)) {
     sum += y.value_or(0);
   }
   return sum + future.Get().value_or(0);  // 109
@@ -40,9 +40,9 @@ bool Knows(const Dictionary& dictionary, const std::string& word) {
 }
 
 absl::StatusOr<bool> UseState(const tine::Context& context) {
-  auto pool = tine::LaunchPool(context, {.workers = 2}, &Setup, "tine");
-  if (!pool.ok()) return pool.status();
-  return pool->Submit(&Knows, "tine").Get();  // true
+  TINE_ASSIGN_OR_RETURN(
+      auto pool, tine::LaunchPool(context, {.workers = 2}, &Setup, "tine"));
+  return pool.Submit(&Knows, "tine").Get();  // true
 }
 
 bool TellACrash(const tine::Context& context) {

@@ -8,11 +8,12 @@
 
 #include "absl/status/statusor.h"
 #include "tine/serialization/formats/safetensors.h"
+#include "tine/tine.h"
 
 absl::StatusOr<tine::SruModel> Load(const std::filesystem::path& path) {
-  const absl::StatusOr<tine::TensorFile> file = tine::ReadSafetensors(path);
-  if (!file.ok()) return file.status();
-  return tine::SruModel::FromStateDict(file->tensors, {.bidirectional = true});
+  TINE_ASSIGN_OR_RETURN(const tine::TensorFile file,
+                        tine::ReadSafetensors(path));
+  return tine::SruModel::FromStateDict(file.tensors, {.bidirectional = true});
 }
 
 // `input` is a padded batch: [length, batch, input_size].

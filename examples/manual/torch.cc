@@ -13,8 +13,7 @@ namespace {
 
 absl::StatusOr<torch::nn::Linear> Setup(const tine::TorchWeights& weights) {
   torch::nn::Linear net(3, 2);
-  const absl::Status used = tine::UseWeights(*net, weights);
-  if (!used.ok()) return used;
+  TINE_RETURN_IF_ERROR(tine::UseWeights(*net, weights));
   return net;
 }
 
@@ -25,11 +24,11 @@ torch::Tensor Predict(torch::nn::Linear& net, const torch::Tensor& input) {
 
 absl::StatusOr<torch::Tensor> InWorker(torch::nn::Linear& net,
                                        const torch::Tensor& input) {
-  const absl::StatusOr<tine::TorchWeights> weights = tine::FreezeWeights(*net);
-  if (!weights.ok()) return weights.status();
-  auto pool = tine::LaunchPool({}, {.workers = 2}, &Setup, *weights);
-  if (!pool.ok()) return pool.status();
-  return pool->Submit(&Predict, input).Get();
+  TINE_ASSIGN_OR_RETURN(const tine::TorchWeights weights,
+                        tine::FreezeWeights(*net));
+  TINE_ASSIGN_OR_RETURN(auto pool,
+                        tine::LaunchPool({}, {.workers = 2}, &Setup, weights));
+  return pool.Submit(&Predict, input).Get();
 }
 
 }  // namespace

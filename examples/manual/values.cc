@@ -41,9 +41,8 @@ struct tine::Codec<std::div_t> {
 };
 
 absl::StatusOr<Model> StoreAndLoad(const Model& model) {
-  absl::StatusOr<std::string> bytes = tine::Serialize(model);
-  if (!bytes.ok()) return bytes.status();
-  return tine::Deserialize<Model>(*bytes);
+  TINE_ASSIGN_OR_RETURN(std::string bytes, tine::Serialize(model));
+  return tine::Deserialize<Model>(bytes);
 }
 
 int main(int argc, char** argv) {

@@ -70,8 +70,7 @@ absl::StatusOr<BatchReport> RunBatchJob(const Context& context,
                                         TINE_ARGUMENTS(Setup, 0)) {
   const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
   return internal::batch::RunJob(
-      context, options,
-      internal::MakeBatchFunction<internal::ResultOf<Setup>>(process),
+      context, options, internal::MakeBatchFunction<ResultOf<Setup>>(process),
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments));
 }
 
@@ -88,8 +87,7 @@ absl::StatusOr<BatchReport> RunBatchJob(
     Setup setup, TINE_ARGUMENTS(Setup, 0)) {
   const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
   const internal::batch::Preparation preparation =
-      internal::MakePreparation<internal::ResultOf<Setup>,
-                                internal::ResultOf<Prepare>>(
+      internal::MakePreparation<ResultOf<Setup>, ResultOf<Prepare>>(
           preparer.SetupCall(), process);
   return internal::batch::RunJob(
       context, options,

@@ -1,7 +1,7 @@
 // The command line that batch programs share: --inputs, --output, --workers,
-// --start_method, --batch_size, --timeout, --shard, --max_failures and
-// --max_initial_failures. Linking this defines those flags; add your own with
-// ABSL_FLAG.
+// --start_method, --batch_size, --timeout, --shard, --max_failures,
+// --max_initial_failures, --memory_limit and --prefix_output. Linking this
+// defines those flags; add your own with ABSL_FLAG.
 //
 //   int main(int argc, char** argv) {
 //     tine::ParseBatchFlags(argc, argv, "Runs my model over a folder.");
@@ -29,6 +29,7 @@ namespace tine {
 // lets SIGTERM and Ctrl-C stop jobs, as StopBatchJobsOnSignals does.
 void ParseBatchFlags(int argc, char** argv, std::string_view usage);
 
+// Also sets `stack_traces`.
 Context ContextFromFlags();
 // Also sets `print_log`.
 BatchOptions BatchOptionsFromFlags();

@@ -52,8 +52,8 @@ auto OwningWriterOf(Arguments&&... arguments) {
 // each preparing worker, and `prepare` takes what that returned first. The
 // result owns the arguments.
 template <typename Function, typename Setup>
-Preparer<Function, internal::ResultOf<Setup>> PrepareWith(
-    Function prepare, Setup setup, TINE_ARGUMENTS(Setup, 0)) {
+Preparer<Function, ResultOf<Setup>> PrepareWith(Function prepare, Setup setup,
+                                                TINE_ARGUMENTS(Setup, 0)) {
   auto arguments = internal::OwningWriterOf(TINE_FORWARDED_ARGUMENTS);
   const internal::Call call =
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments);

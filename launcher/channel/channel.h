@@ -70,7 +70,8 @@ class Sender {
 
   // A descriptor for poll or epoll that is writable when there is room, or no
   // receiver is left. Above a capacity of about 20 it may stay quiet until more
-  // than one place is free. The sender owns it; do not write or close it.
+  // than one place is free. The sender owns it; do not write or close it. Ask
+  // for it before sending. From then on each message costs system calls.
   absl::StatusOr<int> PollableFd() const { return end_.PollableFd(); }
 
   // Lets go of this copy only, as destroying it would. Does not block.
@@ -126,7 +127,7 @@ class [[nodiscard]] MessageRange {
   void Advance() {
     current_.reset();
     if (closed_) return;
-    closed_ = !receiver_.PollableFd().ok();
+    closed_ = !receiver_.end_.is_usable();
     current_.emplace(receiver_.Receive());
     if (absl::IsOutOfRange(current_->status())) current_.reset();
   }
@@ -168,7 +169,8 @@ class Receiver {
 
   // A descriptor for poll or epoll that is readable while a message waits, and
   // at the end of the stream. Another receiver may be quicker, so follow it
-  // with TryReceive. The receiver owns it; do not read or close it.
+  // with TryReceive. The receiver owns it; do not read or close it. From the
+  // first call on, each message costs system calls.
   absl::StatusOr<int> PollableFd() const { return end_.PollableFd(); }
 
   // Lets go of this copy only, as destroying it would. With the last, unread
@@ -176,6 +178,8 @@ class Receiver {
   void Close() { end_ = {}; }
 
  private:
+  template <typename, typename>
+  friend class MessageRange;
   friend struct Codec<Receiver>;
   friend struct internal::Factory;
   explicit Receiver(internal::ReceivingEnd end) : end_(std::move(end)) {}

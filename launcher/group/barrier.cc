@@ -6,16 +6,20 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <new>
 #include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/lost_peer.h"
 #include "tine/launcher/group/internal/peers.h"
+#include "tine/launcher/group/internal/presence.h"
 #include "tine/launcher/group/internal/shared_block.h"
+#include "tine/launcher/internal/transport/futex.h"
 
 namespace tine {
 namespace {
@@ -23,10 +27,15 @@ namespace {
 using internal::Clock;
 using internal::Deadline;
 using internal::PeerTable;
+using internal::Presence;
 using internal::SharedBlock;
 
-// The kernel cannot announce that a lock has ended, so waiters look this often.
+// The kernel cannot announce that a lock has ended, so a waiter looks this
+// often.
 constexpr std::chrono::milliseconds kCheckPeriod(25);
+// That waiter may be killed or stopped, and so may the last to arrive before it
+// wakes the rest. So the n-th to arrive wakes after n periods, up to this many.
+constexpr uint32_t kMostPeriodsAsleep = 40;
 
 // The parts of Shared::word. One word, so that a killed peer tears nothing.
 constexpr uint32_t kArrivals = 0x3fff;
@@ -43,6 +52,8 @@ struct Shared {
   // In periods, so that one waiter checks on behalf of all.
   std::atomic<int64_t> last_check;
   PeerTable peers;
+  // By slot. Last, since its pages are reserved only as peers join.
+  Presence waiting[PeerTable::kSlots];
 };
 
 absl::Status BrokenError(pid_t lost) {
@@ -75,27 +86,49 @@ class Barrier::Peer {
 
   absl::Status Join() {
     if (joined_.exchange(true)) return absl::OkStatus();
-    absl::Status status = internal::CatchOutOfMemory(
-        [&] { return shared().peers.Join(file(), getpid()).status(); });
+    absl::Status status = internal::CatchOutOfMemory([&]() -> absl::Status {
+      TINE_ASSIGN_OR_RETURN(const uint32_t slot,
+                            shared().peers.Join(file(), getpid()));
+      SetUpPresence(slot);
+      return absl::OkStatus();
+    });
     // Or a later Wait would go ahead, and this peer's death go unnoticed.
     if (!status.ok()) joined_ = false;
     return status;
   }
 
-  void BreakIfPeerIsLost() const {
+  Presence* presence() const { return presence_.load(); }
+
+  // Returns false, and does nothing, if a waiter has checked in this period.
+  bool BreakIfPeerIsLost() const {
     const int64_t now = Clock::now().time_since_epoch() / kCheckPeriod;
-    if (shared().last_check.exchange(now) == now) return;
-    if (const std::optional<pid_t> lost = shared().peers.FindLost(file())) {
+    if (shared().last_check.exchange(now) == now) return false;
+    const std::optional<pid_t> lost = shared().peers.FindLost(
+        file(), [&](uint32_t slot) { return shared().waiting[slot].held(); });
+    if (lost) {
       pid_t none = 0;
       shared().lost.compare_exchange_strong(none, *lost);
       shared().word.fetch_or(kBroken);
       internal::WakeAll(shared().word);
     }
+    return true;
   }
 
  private:
+  // A peer can do without one. It then costs more to check.
+  void SetUpPresence(uint32_t slot) {
+    const absl::Status reserved = internal::CatchOutOfMemory([&] {
+      return internal::ReservePages(
+          file().get(), offsetof(Shared, waiting) + slot * sizeof(Presence),
+          sizeof(Presence));
+    });
+    Presence& presence = shared().waiting[slot];
+    if (reserved.ok() && presence.SetUp()) presence_ = &presence;
+  }
+
   std::shared_ptr<SharedBlock> block_;
   std::atomic<bool> joined_ = false;
+  std::atomic<Presence*> presence_ = nullptr;
 };
 
 absl::Status Barrier::Wait(absl::Duration timeout) const try {
@@ -117,8 +150,11 @@ absl::Status Barrier::Wait(absl::Duration timeout) const try {
   }
 
   const uint32_t round = RoundOf(word);
+  const uint32_t place = std::min((word & kArrivals) + 1, kMostPeriodsAsleep);
+  const Presence::Hold present(peer_->presence());
   while (true) {
-    peer_->BreakIfPeerIsLost();
+    // Whoever made this period's check stays to make the next.
+    const uint32_t periods = peer_->BreakIfPeerIsLost() ? 1 : place;
     word = shared.word.load();
     // First, since peers may leave as soon as the round is over.
     if (RoundOf(word) != round) return absl::OkStatus();
@@ -126,7 +162,7 @@ absl::Status Barrier::Wait(absl::Duration timeout) const try {
     const Deadline now = Clock::now();
     if (now < deadline) {
       internal::SleepWhile(shared.word, word,
-                           std::min(deadline, now + kCheckPeriod));
+                           std::min(deadline, now + periods * kCheckPeriod));
     } else if (shared.word.compare_exchange_strong(word, word - 1)) {
       return internal::TimeoutError(
           absl::StrCat("Only ", word & kArrivals, " of ", shared.count,
@@ -167,8 +203,9 @@ absl::StatusOr<Barrier> MakeBarrier(int count) try {
     return absl::InvalidArgumentError(absl::StrCat(
         "A barrier's count is from 1 to ", kMaxBarrierCount, ", not ", count));
   }
-  TINE_ASSIGN_OR_RETURN(std::shared_ptr<SharedBlock> block,
-                        SharedBlock::Create(sizeof(Shared)));
+  TINE_ASSIGN_OR_RETURN(
+      std::shared_ptr<SharedBlock> block,
+      SharedBlock::Create(sizeof(Shared), sizeof(Shared::waiting)));
   block->as<Shared>().count = count;
   return Barrier::Peer::Wrap(std::move(block));
 } catch (const std::bad_alloc&) {

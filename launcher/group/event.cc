@@ -1,8 +1,6 @@
 #include "tine/launcher/group/event.h"
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <new>
 #include <utility>
@@ -10,6 +8,7 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/shared_block.h"
+#include "tine/launcher/internal/transport/futex.h"
 
 namespace tine {
 namespace {
@@ -21,16 +20,14 @@ using internal::SharedBlock;
 // Counts changes, so it is odd while set, and a waiter sees even a brief one.
 using Word = std::atomic<uint32_t>;
 
-// A setter may be killed between its write and its wake-up call.
-constexpr std::chrono::seconds kLongestSleep(1);
-
 }  // namespace
 
 absl::Status Event::Set() const {
   TINE_RETURN_IF_ERROR(CheckUsable(block_.get()));
   Word& word = block_->as<Word>();
-  if (word.fetch_or(1) % 2 == 0) internal::WakeAll(word);
-  return absl::OkStatus();
+  // Not a load, since this also publishes the caller's writes to the waiters.
+  if (word.fetch_add(0) % 2 == 1) return absl::OkStatus();
+  return internal::MakeOddAndWakeAll(word);
 }
 
 absl::Status Event::Clear() const {
@@ -53,11 +50,10 @@ absl::Status Event::Wait(absl::Duration timeout) const try {
   const Word& word = block_->as<Word>();
   const uint32_t first = word.load();
   while (first % 2 == 0 && word.load() == first) {
-    const internal::Deadline now = Clock::now();
-    if (now >= deadline) {
+    if (Clock::now() >= deadline) {
       return internal::TimeoutError("The event is still not set", timeout);
     }
-    internal::SleepWhile(word, first, std::min(deadline, now + kLongestSleep));
+    internal::SleepWhile(word, first, deadline);
   }
   return absl::OkStatus();
 } catch (const std::bad_alloc&) {

@@ -122,7 +122,7 @@ class Group {
 // `function` is as for Launch, and takes a Rank first. Unless the options or
 // the environment give a thread count, the ranks divide the CPUs among them.
 template <typename Function>
-absl::StatusOr<Group<internal::ResultOf<Function>>> LaunchGroup(
+absl::StatusOr<Group<ResultOf<Function>>> LaunchGroup(
     const Context& context, GroupOptions options, Function function,
     TINE_ARGUMENTS(Function, 1)) {
   static_assert(
@@ -133,7 +133,7 @@ absl::StatusOr<Group<internal::ResultOf<Function>>> LaunchGroup(
   // As lvalues: every rank needs them, so none may be handed over.
   const auto arguments =
       internal::WriterOf(rank, a0, a1, a2, a3, a4, a5, a6, a7, a8, a9);
-  using Typed = Group<internal::ResultOf<Function>>;
+  using Typed = Group<ResultOf<Function>>;
   std::optional<Typed> group;
   absl::Status status = internal::LaunchRanks(
       context, options.grace, internal::MakeCall(function, arguments), rank,
@@ -144,7 +144,7 @@ absl::StatusOr<Group<internal::ResultOf<Function>>> LaunchGroup(
 }
 
 template <typename Function>
-absl::StatusOr<Group<internal::ResultOf<Function>>> LaunchGroup(
+absl::StatusOr<Group<ResultOf<Function>>> LaunchGroup(
     const Context& context, int size, Function function,
     TINE_ARGUMENTS(Function, 1)) {
   return LaunchGroup(context, GroupOptions{.size = size}, function,

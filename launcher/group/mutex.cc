@@ -36,6 +36,7 @@ struct Shared {
 int LockBy(pthread_mutex_t& mutex, internal::Deadline deadline) {
   while (true) {
     // In short waits, since this call goes by the date, which can be set.
+    // Also, an unlock wakes only one waiter, who may then be stopped or killed.
     const absl::Duration left = absl::FromChrono(deadline - Clock::now());
     const timespec until =
         absl::ToTimespec(absl::Now() + std::min(left, absl::Seconds(1)));

@@ -89,8 +89,7 @@ class Future : public FutureHandle {
   //     `timeout` passed and the task goes on.
   //   kCancelled: it was cancelled, or its pool was stopped.
   // FailureOf tells these from a function that returned the same codes.
-  internal::Outcome<T> Get(
-      absl::Duration timeout = absl::InfiniteDuration()) const {
+  Outcome<T> Get(absl::Duration timeout = absl::InfiniteDuration()) const {
     return internal::TakeOutcome<T>([&](const internal::ValueReader* read) {
       return Finish(timeout, read);
     });
@@ -99,7 +98,7 @@ class Future : public FutureHandle {
   // Calls `callback` with the result once the task has ended, even if this
   // future is gone by then. Callbacks run one at a time on a thread of their
   // own, with no lock held. They may submit and wait, and must not throw.
-  absl::Status OnDone(absl::AnyInvocable<void(internal::Outcome<T>)> callback) {
+  absl::Status OnDone(absl::AnyInvocable<void(Outcome<T>)> callback) {
     return CallWhenDone([&] {
       return [callback =
                   std::move(callback)](internal::ResultSource take) mutable {

@@ -9,15 +9,15 @@ absl::Status RunIfMemoryAllows(absl::FunctionRef<void()> run) {
   return CatchOutOfMemory(run);
 }
 
-std::optional<size_t> MapCursor::Advance() {
-  if (state_) return state_->Advance();
-  if (std::exchange(gave_failure_, true)) return std::nullopt;
-  return 0;
+bool MapCursor::Advance(size_t& index) {
+  if (state_) return state_->Advance(index);
+  index = 0;
+  return !std::exchange(gave_failure_, true);
 }
 
 absl::Status MapCursor::Read(const ValueReader* read) {
   if (!state_) return failure_.ok() ? InertHandleError() : failure_;
-  return HeldResult::Decode(state_->TakeCurrent(), read);
+  return state_->ReadCurrent(read);
 }
 
 }  // namespace tine::internal

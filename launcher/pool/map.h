@@ -51,8 +51,8 @@ class MapCursor {
   explicit MapCursor(const absl::StatusOr<std::shared_ptr<MapState>>& state)
       : state_(state.value_or(nullptr)), failure_(state.status()) {}
 
-  // Waits for the next result and gives its index; nothing at the end.
-  std::optional<size_t> Advance();
+  // Waits for the next result and sets its index. False at the end.
+  bool Advance(size_t& index);
   absl::Status Read(const ValueReader* read);
   // Null if the cursor is inert.
   MapState* state() const { return state_.get(); }
@@ -69,15 +69,14 @@ class MapCursor {
 template <typename T>
 struct Indexed {
   size_t index = 0;  // The item's place in the input.
-  internal::Outcome<T> result;
+  Outcome<T> result;
 };
 
 template <typename T, bool kOrdered = true>
 class [[nodiscard("A map runs only as its results are read; see MapAll")]]
 MapResults {
  public:
-  using value_type =
-      std::conditional_t<kOrdered, internal::Outcome<T>, Indexed<T>>;
+  using value_type = std::conditional_t<kOrdered, Outcome<T>, Indexed<T>>;
   using iterator = internal::OnePassIterator<MapResults, value_type>;
 
   // A second loop goes on after the last result that the first one saw.
@@ -95,15 +94,15 @@ MapResults {
 
   void Advance() {
     current_.reset();
-    const std::optional<size_t> index = cursor_.Advance();
-    if (!index) return;
+    size_t index = 0;
+    if (!cursor_.Advance(index)) return;
     const auto take = [&](const internal::ValueReader* read) {
       return cursor_.Read(read);
     };
     if constexpr (kOrdered) {
       current_.emplace(internal::TakeOutcome<T>(take));
     } else {
-      current_.emplace(Indexed<T>{*index, internal::TakeOutcome<T>(take)});
+      current_.emplace(Indexed<T>{index, internal::TakeOutcome<T>(take)});
     }
   }
 

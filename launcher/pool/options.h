@@ -3,17 +3,30 @@
 #ifndef TINE_LAUNCHER_POOL_OPTIONS_H_
 #define TINE_LAUNCHER_POOL_OPTIONS_H_
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "tine/launcher/process/failure.h"
 
 namespace tine {
 
 inline constexpr int kMaxWorkers = 10'000;
+
+struct WorkerExit {
+  int index = 0;
+  pid_t pid = 0;  // 0 if its process could not be made.
+  ExitInfo exit = {};
+  // Whether the pool had told it to exit or killed it: to close, to shrink, for
+  // `max_tasks_per_worker`, or for a task's timeout or cancellation.
+  bool requested = false;
+};
 
 struct PoolOptions {
   // 0 means AvailableCpuCount(), or with `gpus` one for each.
@@ -33,6 +46,9 @@ struct PoolOptions {
   // How long a worker, or a replacement, may take to start and run its setup
   // before it is killed. That counts as a failed setup.
   absl::Duration setup_timeout = absl::InfiniteDuration();
+  // Called once for each worker that has ended, as a future's callback is: on
+  // tine's thread for callbacks, and before Close or Stop returns.
+  std::function<void(const WorkerExit&)> on_worker_exit = nullptr;
 };
 
 struct TaskOptions {

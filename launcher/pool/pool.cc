@@ -9,6 +9,7 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/internal/trace/pool_trace.h"
 #include "tine/launcher/pool/internal/parent/map/map_state.h"
 #include "tine/launcher/pool/internal/parent/pool_core.h"
 #include "tine/launcher/pool/internal/submitter.h"
@@ -45,10 +46,16 @@ absl::Status CheckOptions(const Context& context, const PoolOptions& options) {
         "`setup_timeout` and `task_timeout` must be positive; leave them out "
         "for no timeout");
   }
-  if (context.process.standard_output.kind == Stdio::Kind::kCapture ||
-      context.process.standard_error.kind == Stdio::Kind::kCapture) {
-    return absl::InvalidArgumentError(
-        "A pool cannot capture its workers' streams. Use Stdio::File");
+  const ProcessOptions& process = context.process;
+  for (const Stdio* stdio : {&process.standard_input, &process.standard_output,
+                             &process.standard_error}) {
+    if (stdio->kind == Stdio::Kind::kPipe ||
+        stdio->kind == Stdio::Kind::kCapture ||
+        stdio->kind == Stdio::Kind::kCaptureTail) {
+      return absl::InvalidArgumentError(
+          "A pool cannot capture its workers' streams. Use Stdio::File or "
+          "Stdio::Prefixed");
+    }
   }
   return absl::OkStatus();
 }
@@ -92,6 +99,11 @@ absl::StatusOr<WorkerPlan> MakeWorkerPlan(Context context,
   return worker_plan;
 }
 
+absl::StatusOr<std::shared_ptr<internal::PoolTrace>> StartTrace() {
+  const Reactor::Lock lock = Reactor::Acquire();
+  return internal::PoolTrace::FromEnvironment();
+}
+
 // Takes the reactor's lock and handles what has happened, without waiting for
 // more.
 Reactor::Lock LockAndHandleEvents() {
@@ -111,8 +123,10 @@ absl::Status StillWaiting(std::string_view what, absl::Duration timeout) try {
 
 absl::Status WaitUntilEnded(Reactor::Lock lock, PoolCore& core,
                             absl::Duration timeout) {
+  const bool in_callback = internal::InTaskCallback();
   if (!Reactor::Get().RunUntil(
-          lock, [&] { return core.ended(); }, DeadlineAfter(timeout))) {
+          lock, [&] { return core.ended(in_callback); },
+          DeadlineAfter(timeout))) {
     return StillWaiting("closing", timeout);
   }
   absl::Status failure = core.start_failure();
@@ -134,9 +148,11 @@ absl::StatusOr<PoolHandle> internal::StartPool(const Context& context,
   TINE_RETURN_IF_ERROR(CheckOptions(context, options));
   TINE_ASSIGN_OR_RETURN(WorkerPlan worker_plan,
                         MakeWorkerPlan(context, options, setup));
+  TINE_ASSIGN_OR_RETURN(worker_plan.trace, StartTrace());
   // The caller may never wait on the reactor, and a worker may die at any time.
   Reactor::Lock lock = Reactor::Acquire();
-  const absl::Status watched = Reactor::Get().StartBackgroundThread();
+  absl::Status watched = Reactor::Get().StartBackgroundThread();
+  if (options.on_worker_exit) watched.Update(StartCallbackThread());
   lock.unlock();
   TINE_RETURN_IF_ERROR(watched);
   PoolHandle pool;
@@ -204,8 +220,9 @@ absl::Status PoolHandle::Resize(int workers) {
   TINE_RETURN_IF_ERROR(CheckSize(workers));
   const Reactor::Lock lock = Reactor::Acquire();
   TINE_RETURN_IF_ERROR(core_->CheckOpen());
+  absl::Status resized = core_->Resize(workers);
   Reactor::Get().Notify();
-  return core_->Resize(workers);
+  return resized;
 }
 
 std::vector<TaskId> PoolHandle::TakeFinished() {

@@ -84,7 +84,8 @@ class PoolHandle {
   absl::Status Close(absl::Duration timeout = absl::InfiniteDuration());
 
   // Cancels every task, stops the workers as Process::Stop does, and blocks
-  // until they have exited and the callbacks have run.
+  // until they have exited and the callbacks have run. The running task of a
+  // worker that has called HandleStopRequests may still end within `grace`.
   absl::Status Stop(absl::Duration grace = kDefaultGrace);
 
   // Begins the same, and does not block. Close(absl::ZeroDuration()) tells when
@@ -137,7 +138,7 @@ class Pool : public PoolHandle {
   template <typename Function>
   using StateFor = std::conditional_t<kSkip<Function> == 1, State, void>;
   template <typename Function>
-  using FutureFor = Future<internal::ResultOf<Function>>;
+  using FutureFor = Future<ResultOf<Function>>;
 
  public:
   // Submit([options,] function, arguments...) encodes the arguments and queues
@@ -239,9 +240,10 @@ class Pool : public PoolHandle {
 
   template <bool kOrdered, typename Function, typename Range,
             typename... Extras>
-  MapResults<internal::ResultOf<Function>, kOrdered> MakeMap(
-      MapOptions options, Function function, Range&& range,
-      Extras&&... extras) {
+  MapResults<ResultOf<Function>, kOrdered> MakeMap(MapOptions options,
+                                                   Function function,
+                                                   Range&& range,
+                                                   Extras&&... extras) {
     using Item =
         std::remove_cvref_t<internal::Argument<Function, kSkip<Function>>>;
     const auto no_arguments = internal::WriterOf();
@@ -254,15 +256,14 @@ class Pool : public PoolHandle {
           call.thunk, call.function, std::forward<Range>(range),
           std::forward<Extras>(extras)...);
     };
-    return internal::Factory::Make<
-        MapResults<internal::ResultOf<Function>, kOrdered>>(
+    return internal::Factory::Make<MapResults<ResultOf<Function>, kOrdered>>(
         StartMap(std::move(options), kOrdered, make_source));
   }
 };
 
 // Starts the workers, and does not wait for them. Unless `context.process` or
 // the environment gives a thread count, they divide the CPUs among themselves.
-// Their streams cannot be captured; send them to a file.
+// Their streams cannot be captured; prefix them, or send them to a file.
 absl::StatusOr<Pool<>> LaunchPool(const Context& context,
                                   PoolOptions options = {});
 
@@ -274,7 +275,7 @@ absl::StatusOr<Pool<>> LaunchPool(const Context& context,
 // A worker whose setup fails or times out three times in a row is given up.
 // When none is left, the pool and all its tasks fail with the cause.
 template <typename Function>
-absl::StatusOr<Pool<internal::ResultOf<Function>>> LaunchPool(
+absl::StatusOr<Pool<ResultOf<Function>>> LaunchPool(
     const Context& context, PoolOptions options, Function setup,
     TINE_ARGUMENTS(Function, 0)) {
   const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
@@ -283,8 +284,7 @@ absl::StatusOr<Pool<internal::ResultOf<Function>>> LaunchPool(
   absl::StatusOr<PoolHandle> handle =
       internal::StartPool(context, std::move(options), &call);
   if (!handle.ok()) return handle.status();
-  return internal::Factory::Make<Pool<internal::ResultOf<Function>>>(
-      *std::move(handle));
+  return internal::Factory::Make<Pool<ResultOf<Function>>>(*std::move(handle));
 }
 
 }  // namespace tine

@@ -49,7 +49,11 @@ struct Stdio {
     kFile,
     kAppend,
     kCapture,
-    kSameAsOutput
+    kSameAsOutput,
+    kPipe,
+    kDescriptor,
+    kCaptureTail,
+    kPrefixed
   };
 
   // The parent's stream, as it is at launch. A terminal is never inherited as
@@ -66,12 +70,30 @@ struct Stdio {
   static Stdio Capture(size_t limit = size_t{1} << 20) {
     return {.kind = Kind::kCapture, .limit = limit};
   }
+  // Keeps the last `limit` bytes for the handle.
+  static Stdio CaptureTail(size_t limit = size_t{64} << 10) {
+    return {.kind = Kind::kCaptureTail, .limit = limit};
+  }
+  // A pipe to the handle; see ProcessHandle::Communicate. A child whose output
+  // nobody reads blocks once the pipe is full.
+  static Stdio Pipe() { return {.kind = Kind::kPipe}; }
+  // A copy of the parent's descriptor `fd`, made at launch.
+  static Stdio Descriptor(int fd) {
+    return {.kind = Kind::kDescriptor, .descriptor = fd};
+  }
+  // For output: each whole line goes to the parent's stream of the same kind,
+  // after "[text] "; or after "[text 3] " for worker or rank 3.
+  static Stdio Prefixed(std::string text = "") {
+    return {.kind = Kind::kPrefixed, .prefix = std::move(text)};
+  }
   // For standard error only, like the shell's 2>&1.
   static Stdio SameAsOutput() { return {.kind = Kind::kSameAsOutput}; }
 
   Kind kind = Kind::kInherit;
   std::string path = {};
   size_t limit = 0;
+  int descriptor = -1;
+  std::string prefix = {};
 };
 
 struct ResourceLimit {
@@ -108,6 +130,12 @@ struct ProcessOptions {
   // server. Its children lack them, so their library must be safe across fork.
   // jemalloc's thread needs no mention.
   std::vector<std::string> fork_safe_threads = {};
+  // The most bytes of private memory that the child may allocate, from 1 MiB
+  // up; 0 for no limit. Shared and frozen tensors do not count.
+  uint64_t memory_limit = 0;
+  // Has the status of a crash, or of a pool's timeout, carry the child's stack.
+  // The child then has handlers for the signals of crashes. Not for commands.
+  bool stack_traces = false;
 };
 
 struct Context {

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -23,6 +24,16 @@ struct ExitInfo {
   // The largest resident set. Linux starts the count at the size of the process
   // that it came from, which only a forkserver keeps small.
   int64_t peak_memory_bytes = 0;
+  // Whether it died of a SIGKILL that tine did not send, and its cgroup's count
+  // of out-of-memory kills rose meanwhile.
+  bool out_of_memory = false;
+
+  // Such as "exited with code 3 (CPU time 1.5s, peak memory 20 MiB)".
+  std::string ToString() const;
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const ExitInfo& exit) {
+    sink.Append(exit.ToString());
+  }
 };
 
 struct Failure {
@@ -33,6 +44,13 @@ struct Failure {
   // As in ExitInfo; only for kCrashed.
   int exit_code = -1;
   int signal = 0;
+
+  // Such as "crashed: process 12 was killed by SIGSEGV".
+  std::string ToString() const;
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const Failure& failure) {
+    sink.Append(failure.ToString());
+  }
 };
 
 // What happened, if tine itself made `status` for a crash, a timeout or a
@@ -40,10 +58,8 @@ struct Failure {
 std::optional<Failure> FailureOf(const absl::Status& status);
 
 // Adds `text` to the status that the parent reports if this child dies. It is
-// async-signal-safe, and does nothing outside a child. To get stack traces into
-// crash reports, put this before Init:
-//
-//   absl::InstallFailureSignalHandler({.writerfn = &tine::AddToCrashReport});
+// async-signal-safe, and does nothing outside a child.
+// For a stack trace, see ProcessOptions::stack_traces.
 void AddToCrashReport(const char* text);
 
 }  // namespace tine

@@ -18,7 +18,16 @@ absl::StatusOr<ForkServer> internal::LaunchServer(
         message,
         internal::EncodeCall(*preload, internal::Destination::kManyReaders));
   }
-  TINE_ASSIGN_OR_RETURN(internal::LaunchPlan plan, internal::MakePlan(context));
+  // The limit and the pipes are for its children. What the server preloads is
+  // shared, and no handle could read its own pipes.
+  Context own = context;
+  own.process.memory_limit = 0;
+  for (Stdio* stdio :
+       {&own.process.standard_input, &own.process.standard_output,
+        &own.process.standard_error}) {
+    if (stdio->kind == Stdio::Kind::kPipe) *stdio = Stdio::Null();
+  }
+  TINE_ASSIGN_OR_RETURN(internal::LaunchPlan plan, internal::MakePlan(own));
   Context served{StartMethod::kForkServer, context.process};
   TINE_ASSIGN_OR_RETURN(
       served.fork_server,

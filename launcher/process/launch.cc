@@ -1,5 +1,7 @@
 // The functions of process.h that start children.
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <new>
 
@@ -26,8 +28,9 @@ absl::StatusOr<ProcessHandle> LaunchCall(const Context& context,
   TINE_ASSIGN_OR_RETURN(const Message message,
                         EncodeCall(call, forks ? Destination::kForkedChild
                                                : Destination::kOneReader));
-  TINE_ASSIGN_OR_RETURN(const LaunchPlan plan,
+  TINE_ASSIGN_OR_RETURN(LaunchPlan plan,
                         MakePlan(context, {.inherited = forks}));
+  plan.is_single_launch = true;
   Reactor::Lock lock = Reactor::Acquire();
   TINE_ASSIGN_OR_RETURN(std::shared_ptr<Child> child,
                         StartChild(lock, plan, message));
@@ -58,13 +61,18 @@ absl::StatusOr<Process<void>> LaunchCommand(
     return absl::InvalidArgumentError(
         "A command needs a program's name, and arguments with no zero byte");
   }
+  Context command{StartMethod::kFork, context.process};
+  // Another program starts with nothing of its parent's, so all of it counts.
+  if (const uint64_t limit = context.process.memory_limit; limit != 0) {
+    command.process.limits.push_back({.resource = RLIMIT_DATA, .soft = limit});
+  }
   TINE_ASSIGN_OR_RETURN(const internal::LaunchPlan plan,
-                        internal::MakePlan({.start_method = StartMethod::kFork,
-                                            .process = context.process}));
+                        internal::MakePlan(command));
   std::string name = arguments[0];
   internal::Reactor::Lock lock = internal::Reactor::Acquire();
-  TINE_ASSIGN_OR_RETURN(std::shared_ptr<internal::Child> child,
-                        internal::StartCommand(plan, std::move(arguments)));
+  TINE_ASSIGN_OR_RETURN(
+      std::shared_ptr<internal::Child> child,
+      internal::StartCommand(lock, plan, std::move(arguments)));
   lock.unlock();
   return internal::Typed<void>(
       internal::ProcessAccess::Make(std::move(child), std::move(name)));

@@ -92,13 +92,14 @@ absl::StatusOr<int> ProcessHandle::PollableFd() const {
 CapturedText ProcessHandle::captured_output() const {
   if (!child_) return {};
   const Reactor::Lock lock = Reactor::Acquire();
-  return {child_->output().text(), child_->output().dropped()};
+  return {std::string(child_->output().text()), child_->output().dropped()};
 }
 
 CapturedText ProcessHandle::captured_error() const {
   if (!child_) return {};
   const Reactor::Lock lock = Reactor::Acquire();
-  return {child_->error_output().text(), child_->error_output().dropped()};
+  return {std::string(child_->error_output().text()),
+          child_->error_output().dropped()};
 }
 
 absl::Status ProcessHandle::Finish(absl::Duration timeout,

@@ -17,6 +17,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -43,8 +44,14 @@ inline constexpr absl::Duration kDefaultGrace = absl::Seconds(1);
 
 struct CapturedText {
   std::string text = {};
-  // How many bytes came after the limit.
+  // How many bytes were not kept: those after the limit, or before the tail.
   size_t dropped = 0;
+};
+
+// Each is empty unless its stream is a Stdio::Pipe.
+struct PipedText {
+  std::string output = {};
+  std::string error = {};
 };
 
 // What every Process<T> can do, whatever its T.
@@ -73,9 +80,27 @@ class ProcessHandle {
   // stays so. The handle owns it; do not read or close it.
   absl::StatusOr<int> PollableFd() const;
 
-  // What the child has written so far to a stream that is Stdio::Capture.
+  // What the child has written so far to a stream that is Stdio::Capture or
+  // CaptureTail.
   CapturedText captured_output() const;
   CapturedText captured_error() const;
+
+  // For the streams that are Stdio::Pipe: writes `input` and closes that pipe,
+  // and meanwhile reads the others to their ends, so no size can deadlock. Then
+  // call Join. A child that reads only part of its input is no error. After
+  // kDeadlineExceeded, a call with the same input goes on, and nothing is lost.
+  absl::StatusOr<PipedText> Communicate(
+      std::string_view input = "",
+      absl::Duration timeout = absl::InfiniteDuration());
+
+  // The parent's ends of those pipes, for streaming. They block, as a new pipe
+  // does, and a write after the child has gone raises SIGPIPE. The handle owns
+  // them, so that no later child inherits them; do not close them.
+  absl::StatusOr<int> InputFd() const;
+  absl::StatusOr<int> OutputFd() const;
+  absl::StatusOr<int> ErrorFd() const;
+  // Gives the child the end of its input.
+  void CloseInput();
 
  protected:
   absl::Status Finish(absl::Duration timeout,
@@ -102,7 +127,7 @@ class Process : public ProcessHandle {
   //   kAborted: it died or exited first, or a command exited nonzero.
   //   kDeadlineExceeded: `timeout` passed. The child is still running.
   // FailureOf tells the last two from a function that returned those codes.
-  internal::Outcome<T> Join(absl::Duration timeout = absl::InfiniteDuration()) {
+  Outcome<T> Join(absl::Duration timeout = absl::InfiniteDuration()) {
     return internal::TakeOutcome<T>([&](const internal::ValueReader* read) {
       return Finish(timeout, read);
     });
@@ -137,9 +162,9 @@ absl::StatusOr<Process<T>> Typed(absl::StatusOr<ProcessHandle> handle) {
 // ten sendable arguments (see codec.h) and returns void, absl::Status, a
 // sendable T or an absl::StatusOr<T>.
 template <typename Function>
-absl::StatusOr<Process<internal::ResultOf<Function>>> Launch(
+absl::StatusOr<Process<ResultOf<Function>>> Launch(
     const Context& context, Function function, TINE_ARGUMENTS(Function, 0)) {
-  return internal::Typed<internal::ResultOf<Function>>(internal::LaunchCall(
+  return internal::Typed<ResultOf<Function>>(internal::LaunchCall(
       context,
       internal::MakeCall(function,
                          internal::WriterOf(TINE_FORWARDED_ARGUMENTS)),
@@ -150,11 +175,11 @@ absl::StatusOr<Process<internal::ResultOf<Function>>> Launch(
 // sees a snapshot of them, but for tine's own handles, which are inert there:
 // pass a channel's end as an argument.
 template <typename Closure>
-absl::StatusOr<Process<internal::ResultOf<Closure>>> LaunchClosure(
+absl::StatusOr<Process<ResultOf<Closure>>> LaunchClosure(
     const Context& context, Closure closure, TINE_ARGUMENTS(Closure, 0)) {
   static_assert(internal::SignatureOf<Closure>::kKnown,
                 "The lambda must name its parameter types (no `auto`)");
-  return internal::Typed<internal::ResultOf<Closure>>(internal::LaunchCall(
+  return internal::Typed<ResultOf<Closure>>(internal::LaunchCall(
       context,
       {&internal::ClosureThunk<Closure>::Run,
        reinterpret_cast<uintptr_t>(std::addressof(closure)),

@@ -77,7 +77,7 @@ absl::StatusOr<BatchReport> RunTableJob(const Context& context,
   const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
   return internal::table::RunJob(
       context, options,
-      internal::table::MakeTableFunction<internal::ResultOf<Setup>>(process),
+      internal::table::MakeTableFunction<ResultOf<Setup>>(process),
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments));
 }
 
@@ -93,8 +93,7 @@ absl::StatusOr<BatchReport> RunTableJob(
   const auto arguments = internal::WriterOf(TINE_FORWARDED_ARGUMENTS);
   const internal::batch::Preparation preparation =
       internal::table::MakePreparation(
-          preparer.SetupCall(),
-          MakeTableFunction<internal::ResultOf<Setup>>(process));
+          preparer.SetupCall(), MakeTableFunction<ResultOf<Setup>>(process));
   return internal::table::RunJob(
       context, options, MakeTableFunction<PreparingState>(preparer.function),
       internal::MakeCall<internal::KeepResultAsState>(setup, arguments),

@@ -36,7 +36,8 @@ class Coder {
 
 class Encoder : public Coder {
  public:
-  // False if it only measures the value, and so must run no hook of the user's.
+  // False if the value may be written again, as after it is measured or found
+  // not to be flat. No hook of the user's may run then, nor any other effect.
   virtual bool runs_hooks() const { return true; }
 
   virtual void WriteBool(bool value) = 0;

@@ -14,6 +14,8 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/serialization/codec.h"
+#include "tine/serialization/internal/body_reader.h"
+#include "tine/serialization/internal/flat_coder.h"
 #include "tine/serialization/internal/message_decoder.h"
 #include "tine/serialization/internal/message_encoder.h"
 
@@ -52,36 +54,66 @@ class Builder final : public capnp::MessageBuilder {
   size_t total_ = 0;
 };
 
-std::string Flatten(capnp::MessageBuilder& builder) {
-  std::string bytes(
-      capnp::computeSerializedSizeInWords(builder) * sizeof(capnp::word), '\0');
+// A body from this size on is put in shared memory as it is encoded. The
+// transport would otherwise copy it, on both sides, under the reactor's lock.
+constexpr size_t kSmallestAttachedBody = 1 << 20;
+
+size_t SizeOf(capnp::MessageBuilder& builder) {
+  return capnp::computeSerializedSizeInWords(builder) * sizeof(capnp::word);
+}
+
+void WriteTo(void* bytes, capnp::MessageBuilder& builder) {
   kj::ArrayOutputStream stream(
-      kj::arrayPtr(bytes.data(), bytes.size()).asBytes());
+      kj::arrayPtr(static_cast<kj::byte*>(bytes), SizeOf(builder)));
   capnp::writeMessage(stream, builder);
+}
+
+std::string ToBytes(capnp::MessageBuilder& builder) {
+  std::string bytes(SizeOf(builder), '\0');
+  WriteTo(bytes.data(), builder);
   return bytes;
+}
+
+absl::StatusOr<Message> EncodeWithCapnp(Destination destination,
+                                        ValueWriter write) {
+  // Many messages fit in this buffer, so that only their body is allocated.
+  alignas(capnp::word) std::byte scratch[512] = {};
+  Builder builder(kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch),
+                               sizeof scratch / (sizeof(capnp::word))));
+  Message message;
+  MessageEncoder encoder(destination, builder.initRoot<schema::Value>(),
+                         message);
+  TINE_RETURN_IF_ERROR(encoder.Run(write));
+  const size_t size = SizeOf(builder);
+  if (size < kSmallestAttachedBody ||
+      destination == Destination::kThisProcess) {
+    message.body = ToBytes(builder);
+    return message;
+  }
+  const auto fill = [&](std::byte* bytes) {
+    WriteTo(bytes, builder);
+    return absl::OkStatus();
+  };
+  TINE_ASSIGN_OR_RETURN(Attachment body, encoder.MakeAttachment(size, fill));
+  message.attachments.push_back(std::move(body));
+  message.body = kBodyIsAttached;
+  return message;
 }
 
 }  // namespace
 
 absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write) try {
-  // Most tasks' messages fit in this buffer, so that only their body is
-  // allocated.
-  alignas(capnp::word) std::byte scratch[512] = {};
-  Builder builder(kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch),
-                               sizeof scratch / (sizeof(capnp::word))));
-  Message message;
-  TINE_RETURN_IF_ERROR(
-      MessageEncoder(destination, builder.initRoot<schema::Value>(), message)
-          .Run(write));
-  message.body = Flatten(builder);
-  return message;
+  FlatBuffer buffer;
+  const std::string_view flat = EncodeFlat(write, buffer);
+  if (flat.empty()) return EncodeWithCapnp(destination, write);
+  return Message{.body = std::string(flat)};
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
 
 absl::Status DecodeMessage(const Message& message, ValueReader read) try {
-  return MessageDecoder(message).Run(read);
+  return BodyReader(message).Run(read);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
@@ -97,7 +129,7 @@ absl::StatusOr<std::string> EncodeEnvelope(std::string_view type,
   TINE_RETURN_IF_ERROR(
       MessageEncoder(Destination::kStored, envelope.initValue(), unused)
           .Run(write));
-  return Flatten(builder);
+  return ToBytes(builder);
 }
 
 absl::Status DecodeEnvelope(std::string_view bytes, std::string_view type,

@@ -29,7 +29,8 @@ struct Attachment {
 };
 
 struct Message {
-  // A serialized Value of value.capnp.
+  // A flat value (flat_coder.h), a serialized Value of value.capnp, or a mark
+  // that a long one of those is attached (body_reader.h).
   std::string body = {};
   std::vector<Attachment> attachments = {};
   // Tensors that are passed as they are, for Destination::kForkedChild and

@@ -74,11 +74,12 @@ auto MessageDecoder::Take(schema::Value::Which expected, Read read) {
   });
 }
 
-MessageDecoder::MessageDecoder(const Message& message) : message_(&message) {
+MessageDecoder::MessageDecoder(const Message& message, std::string_view body)
+    : message_(&message) {
   for (const Attachment& attachment : message.attachments) {
     if (attachment.storage) copy_budget_ += attachment.storage->size();
   }
-  Guarded([&] { Open(message.body); });
+  Guarded([&] { Open(body); });
   Guarded([&] { root_ = reader_->getRoot<schema::Value>(); });
 }
 

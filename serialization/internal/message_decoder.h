@@ -22,8 +22,9 @@ namespace tine::internal {
 
 class MessageDecoder final : public Decoder {
  public:
-  // Reads `message` in place, so that must outlive the decoder.
-  explicit MessageDecoder(const Message& message);
+  // Reads `body`, which is that of `message`, in place. Both must outlive the
+  // decoder.
+  MessageDecoder(const Message& message, std::string_view body);
   // Reads a stored value with the signature `type`, in place. `envelope` must
   // be aligned to 8 bytes, and outlive the decoder.
   MessageDecoder(std::string_view envelope, std::string_view type);

@@ -13,6 +13,7 @@
 #include "tine/core/tensor/internal/access.h"
 #include "tine/core/tensor/internal/strided_copy.h"
 #include "tine/serialization/internal/compact_layout.h"
+#include "tine/serialization/internal/sent_bytes.h"
 
 namespace tine::internal {
 namespace {
@@ -27,6 +28,13 @@ constexpr size_t kMeasuredFrom = 16 << 20;
 
 void SetStrides(schema::Tensor::Builder out, Dims strides) {
   out.setStrides(kj::arrayPtr(strides.data(), strides.size()));
+}
+
+void CountIfSent(Destination destination, SentBytes bytes) {
+  if (destination != Destination::kStored &&
+      destination != Destination::kThisProcess) {
+    CountSentBytes(bytes);
+  }
 }
 
 // Comes after the whole value, since a handle makes its receiver wait only for
@@ -93,6 +101,7 @@ void MessageEncoder::WriteBytes(const void* data, size_t size) {
   if (!ok() || !Admit(size_.AddBytes(size))) return;
   capnp::Data::Builder bytes = Next().initBytes(static_cast<unsigned>(size));
   if (size > 0) std::memcpy(bytes.begin(), data, size);
+  CountIfSent(destination_, {.copied = size});
 }
 
 void MessageEncoder::WriteDescriptor(DescriptorPtr descriptor) {
@@ -138,6 +147,7 @@ absl::Status MessageEncoder::PlaceTensor(const Tensor& tensor,
   if (destination_ == Destination::kThisProcess || CanInherit(tensor)) {
     out.setLocal(static_cast<uint32_t>(message_.local_tensors.size()));
     message_.local_tensors.push_back(tensor);
+    CountIfSent(destination_, {.shared = tensor.nbytes()});
     return absl::OkStatus();
   }
   if (!tensor.device().is_cpu()) {
@@ -205,6 +215,7 @@ absl::Status MessageEncoder::AttachStorage(const Tensor& tensor,
     ProtectFromReader(handle);
     message_.attachments.push_back({std::move(handle), storage});
   }
+  CountIfSent(destination_, {.shared = tensor.nbytes()});
   SetStrides(out, tensor.strides());
   schema::Tensor::Attached::Builder attached = out.initAttached();
   attached.setIndex(place->second);
@@ -218,6 +229,7 @@ absl::Status MessageEncoder::CopyElements(const Tensor& tensor,
   CompactLayout compact = Compact(tensor);
   if (compact.has_repeats) SetStrides(out, compact.strides);
   const size_t bytes = compact.distinct.nbytes();
+  CountIfSent(destination_, {.copied = bytes});
   if (destination_ == Destination::kStored ||
       (bytes <= kLargestSlabPiece &&
        inline_tensor_bytes_ + bytes <= kInlineTensorBudget)) {
@@ -247,25 +259,30 @@ absl::Status MessageEncoder::FillBulk() {
     }
     return absl::OkStatus();
   };
-  Attachment& bulk = message_.attachments[bulk_index_.value_or(0)];
+  TINE_ASSIGN_OR_RETURN(message_.attachments[bulk_index_.value_or(0)],
+                        MakeAttachment(bulk_size_, fill));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Attachment> MessageEncoder::MakeAttachment(
+    size_t size, absl::FunctionRef<absl::Status(std::byte*)> fill) const {
+  Attachment made;
   if (destination_ == Destination::kManyReaders) {
-    TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
-                          CreateSealedFile(bulk_size_, fill));
-    bulk.handle = Handle{.kind = HandleKind::kCopyOnWrite,
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr file, CreateSealedFile(size, fill));
+    made.handle = Handle{.kind = HandleKind::kCopyOnWrite,
                          .descriptors = {std::move(file)}};
-    return absl::OkStatus();
+    return made;
   }
   if (LeasesAreScarce()) {
-    TINE_ASSIGN_OR_RETURN(bulk.storage,
-                          AllocateHeap(bulk_size_, /*zeroed=*/false));
+    TINE_ASSIGN_OR_RETURN(made.storage, AllocateHeap(size, /*zeroed=*/false));
   } else {
-    TINE_ASSIGN_OR_RETURN(bulk.storage,
-                          AcquireBuffer(bulk_size_, OnFork::kClose));
-    TINE_ASSIGN_OR_RETURN(Handle handle, bulk.storage->Export());
+    TINE_ASSIGN_OR_RETURN(made.storage, AcquireBuffer(size, OnFork::kClose));
+    TINE_ASSIGN_OR_RETURN(Handle handle, made.storage->Export());
     ProtectFromReader(handle);
-    bulk.handle = std::move(handle);
+    made.handle = std::move(handle);
   }
-  return fill(bulk.storage->data());
+  TINE_RETURN_IF_ERROR(fill(made.storage->data()));
+  return made;
 }
 
 }  // namespace tine::internal

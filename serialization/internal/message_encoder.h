@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "tine/serialization/internal/coder.h"
 #include "tine/serialization/internal/message.h"
 #include "tine/serialization/internal/size_counter.h"
@@ -28,6 +30,11 @@ class MessageEncoder final : public Encoder {
 
   // Runs `write`, then copies the large private tensors.
   absl::Status Run(ValueWriter write);
+
+  // Makes an attachment of `size` bytes, which `fill` writes, in the kind of
+  // memory that suits the destination.
+  absl::StatusOr<Attachment> MakeAttachment(
+      size_t size, absl::FunctionRef<absl::Status(std::byte*)> fill) const;
 
   void WriteBool(bool value) override;
   void WriteSigned(int64_t value) override;

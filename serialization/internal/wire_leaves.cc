@@ -118,8 +118,8 @@ absl::Status Take(Decoder& decoder, As<absl::Status>) {
   if (count > 2) CheckPayloadCount(decoder, (count - 1) / 2);
   const int code = Decode<int>(decoder).value_or(0);
   if (code < 0) decoder.Reject("a Status has a negative code");
-  absl::Status status(static_cast<absl::StatusCode>(std::max(code, 0)),
-                      decoder.ReadBytes());
+  absl::Status status = RebuildStatus(
+      static_cast<absl::StatusCode>(std::max(code, 0)), decoder.ReadBytes());
   for (size_t read = 2; read < count && decoder.ok(); read += 2) {
     const std::string_view url = decoder.ReadBytes();
     status.SetPayload(url, absl::Cord(decoder.ReadBytes()));

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 from report import Row, by_job
 
-WIDTH = 900
-LABELS_END = 360  # The x at which the jobs' names end.
-PLOT_START, PLOT_END = 460, 790  # The bars' labels need the room outside these.
+WIDTH = 940
+LABELS_END = 400  # The x at which the jobs' names end.
+PLOT_START, PLOT_END = 500, 830  # The bars' labels need the room outside these.
 PITCH = 21
 WIN, LOSS = "#2b6cb0", "#c05621"
+COMPARATIVES = {"µs": ("faster", "slower"), "MiB": ("smaller", "larger")}
 
 # A job, and for each run the other's figure over tine's.
 Bar = tuple[Row, list[float]]
@@ -25,7 +26,7 @@ def text(x: float, y: float, words: str, anchor: str, weight: str = "normal") ->
 
 
 def verdict(lead: float, unit: str) -> str:
-    better, worse = ("smaller", "larger") if unit == "MiB" else ("faster", "slower")
+    better, worse = COMPARATIVES.get(unit, ("less", "more"))
     times = max(lead, 1 / lead)
     number = f"{times:.0f}" if times >= 10 else f"{times:.1f}"
     if number == "1.0":
@@ -66,7 +67,7 @@ def draw(runs: list[list[Row]]) -> str:
     """Bars are medians on a logarithmic scale, and lines the range of the runs."""
     jobs = by_job(runs)
     panels: dict[str, list[Bar]] = {
-        "tine against the best Python peer": [
+        "tine against the best peer": [
             (rows[0], [row.peer / row.tine for row in rows if row.peer])
             for rows in jobs
             if rows[0].peer
@@ -75,6 +76,11 @@ def draw(runs: list[list[Row]]) -> str:
             (rows[0], [row.floor / row.tine for row in rows if row.floor])
             for rows in jobs
             if rows[0].floor
+        ],
+        "tine against a fixed limit": [
+            (rows[0], [row.most / row.tine for row in rows if row.most])
+            for rows in jobs
+            if rows[0].most
         ],
     }
     leads = [lead for bars in panels.values() for _, each in bars for lead in each]

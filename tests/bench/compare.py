@@ -3,9 +3,7 @@
 import argparse
 import json
 import os
-import re
 import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,7 +12,9 @@ from typing import Any, NamedTuple
 
 import chart
 import classify
+import messages
 import report
+from programs import output_of, run_benchmarks
 from report import Row
 
 FOLDER = Path(__file__).parent
@@ -31,17 +31,18 @@ class Job(NamedTuple):
 JOBS = [
     Job("launch_fork", "Launch and join, fork", 2, 2),
     Job("launch_spawn", "Launch and join, spawn", 1.3, 10),
-    Job("launch_forkserver", "Launch and join, forkserver", 2, 8),
-    Job("round_trip", "One pool task, there and back", 2, 5),
+    Job("launch_forkserver", "Launch and join, forkserver", 1.25, 8),
+    Job("round_trip", "One pool task, there and back", 0.25, 5),
     Job(
         "tiny_tasks/10000",
         "Map 10,000 tiny tasks, with the defaults",
+        least_under_peer=1,
         name_in_peers="tiny_tasks_chunked",
     ),
     Job("tiny_tasks/10000", "Map 10,000 tiny tasks, the peer one by one", None, 10),
     Job("new_shared_tensor", "Send a new shared 64 MiB tensor"),
-    Job("shared_tensor", "Send the same shared tensor again", 2, 10),
-    Job("private_tensor", "Send a new private 16 MiB tensor", 1.5, 10),
+    Job("shared_tensor", "Send the same shared tensor again", 1, 10),
+    Job("private_tensor", "Send a new private 16 MiB tensor", 1.2, 10),
     Job("small_tensors/200", "Send 200 new 1 KiB tensors, against PyTorch", None, 100),
     Job(
         "small_tensors/200",
@@ -89,33 +90,6 @@ int main(int argc, char** argv) {
   return tine::Launch({}, &Square, 7)->Join().value();
 }
 """
-
-
-def output_of(*command: object) -> str:
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
-
-
-def run_benchmarks(program: Path, job: str, *arguments: object) -> dict[str, Any]:
-    """Gives each median by name. Repetitions are shuffled, to share the noise."""
-    text = output_of(
-        program,
-        f"--benchmark_filter=/{job}/",
-        "--benchmark_format=json",
-        "--benchmark_min_time=0.08s",
-        "--benchmark_repetitions=11",
-        "--benchmark_enable_random_interleaving",
-        *arguments,
-    )
-    return {
-        re.sub(r"(/iterations:\d+)?/real_time$", "", entry["run_name"]): entry
-        for entry in json.loads(text)["benchmarks"]
-        if entry.get("aggregate_name") == "median"
-    }
 
 
 def job_rows(programs: Path) -> list[Row]:
@@ -220,6 +194,7 @@ def classify_rows(programs: Path) -> list[Row]:
 
 PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "jobs": job_rows,
+    "messages": messages.rows,
     "jpeg": jpeg_rows,
     "classify": classify_rows,
     "compile": compile_rows,

@@ -3,6 +3,8 @@
 #ifndef TINE_TESTS_BENCH_JOB_H_
 #define TINE_TESTS_BENCH_JOB_H_
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -26,6 +28,16 @@ inline void Check(bool ok, const char* what) {
   std::fprintf(stderr, "The benchmark failed: %s\n", what);
   std::_Exit(1);
 }
+
+// Ends the program if a job takes over a minute. Its waits then need no
+// timeouts, which some of the peers lack and which would be on the clock.
+class Watchdog {
+ public:
+  Watchdog() { alarm(60); }
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { alarm(0); }
+};
 
 }  // namespace tine::bench
 

@@ -18,6 +18,7 @@ class Row:
     peer_name: str | None = None
     peer: float | None = None
     least_under_peer: float | None = None
+    most: float | None = None  # A limit on tine's own figure, in `unit`.
 
     @property
     def over_floor(self) -> float | None:
@@ -30,7 +31,8 @@ class Row:
     @property
     def holds(self) -> bool:
         near_floor = (self.over_floor or 0) <= (self.most_over_floor or math.inf)
-        return near_floor and (self.under_peer or 0) >= (self.least_under_peer or 0)
+        ahead = (self.under_peer or 0) >= (self.least_under_peer or 0)
+        return near_floor and ahead and self.tine <= (self.most or math.inf)
 
     def as_json(self) -> dict[str, object]:
         derived = ("over_floor", "under_peer", "holds")
@@ -38,7 +40,8 @@ class Row:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Row":
-        return cls(*(row[field.name] for field in dataclasses.fields(cls)))
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in row.items() if name in names})
 
 
 def by_job(runs: list[list[Row]]) -> list[list[Row]]:
@@ -83,11 +86,11 @@ def table(rows: list[Row]) -> str:
     ]
     cells = [heads]
     for row in rows:
-        has_target = row.most_over_floor or row.least_under_peer
+        has_target = row.most_over_floor or row.least_under_peer or row.most
         cells.append(
             [
                 row.job,
-                amount(row.tine, row.unit),
+                amount(row.tine, row.unit) + (f" (≤ {row.most:g})" if row.most else ""),
                 amount(row.floor, row.unit),
                 ratio(row.over_floor, "≤", row.most_over_floor),
                 f"{amount(row.peer, row.unit)}, {row.peer_name}" if row.peer else "",

@@ -6,32 +6,24 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <ctime>
 #include <ranges>
 #include <tuple>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
+#include "tine/tests/bench/cpu_time.h"
 #include "tine/tests/bench/job.h"
+#include "tine/tests/bench/ready_pool.h"
 #include "tine/tine.h"
 
 namespace tine::bench {
 namespace {
 
-int Identity(int value) { return value; }
-
 Tensor Ones(Dims shape, TensorOptions options = {}) {
   Tensor tensor = Tensor::Empty(shape, options).value();
   std::ranges::fill(tensor.values<float>().value(), 1.0F);
   return tensor;
-}
-
-Pool<> ReadyPool(int workers) {
-  Pool<> pool =
-      LaunchPool({StartMethod::kForkServer}, {.workers = workers}).value();
-  Check(pool.WaitUntilReady().ok(), "start a pool");
-  return pool;
 }
 
 void LaunchAndJoin(benchmark::State& state, StartMethod method) {
@@ -57,13 +49,15 @@ TINE_JOB("tine/round_trip", RoundTrip);
 void TinyTasks(benchmark::State& state) {
   Pool<> pool = ReadyPool(kWorkers);
   const auto count = static_cast<int>(state.range());
-  for (auto _ : state) {
+  const auto map = [&] {
     int next = 0;
     for (auto& result : pool.Map(&Identity, std::views::iota(0, count))) {
       Check(result.value() == next++, "map");
     }
     Check(next == count, "map");
-  }
+  };
+  map();
+  for (auto _ : state) map();
 }
 TINE_JOB("tine/tiny_tasks", TinyTasks)->Arg(10'000)->Arg(100'000);
 
@@ -90,6 +84,7 @@ void Send(benchmark::State& state,
           "send");
   };
   send();
+  tensors = make();
   send();
   for (auto _ : state) {
     state.PauseTiming();
@@ -186,19 +181,6 @@ void LaunchFromLargeParent(benchmark::State& state) {
 }
 TINE_JOB("tine/parent_mib", LaunchFromLargeParent)->Arg(100)->Arg(1000);
 
-int64_t CpuMicroseconds(const std::vector<pid_t>& pids) {
-  int64_t total = 0;
-  for (const pid_t pid : pids) {
-    clockid_t clock = 0;
-    timespec used{};
-    Check(clock_getcpuclockid(pid, &clock) == 0 &&
-              clock_gettime(clock, &used) == 0,
-          "read a CPU clock");
-    total += absl::ToInt64Microseconds(absl::DurationFromTimespec(used));
-  }
-  return total;
-}
-
 void IdlePool(benchmark::State& state) {
   Pool<> pool = ReadyPool(kWorkers);
   for (auto& result : pool.Map(&Identity, std::views::iota(0, 1000))) {
@@ -207,10 +189,9 @@ void IdlePool(benchmark::State& state) {
   std::vector<pid_t> pids = pool.worker_pids();
   pids.push_back(getpid());
   absl::SleepFor(absl::Milliseconds(20));
-  const int64_t before = CpuMicroseconds(pids);
+  const double before = CpuMicroseconds(pids);
   for (auto _ : state) absl::SleepFor(absl::Milliseconds(200));
-  state.counters["cpu_us"] =
-      static_cast<double>(CpuMicroseconds(pids) - before);
+  state.counters["cpu_us"] = CpuMicroseconds(pids) - before;
 }
 TINE_JOB("tine/idle_pool", IdlePool)->Iterations(1);
 

@@ -99,6 +99,24 @@ TEST_F(SchedulerTest, RetriesIntoOneLogAndGoesOnAfterABadCommand) {
             "try\n\n[scheduler] attempt 1: exit code 1\ntry\n");
 }
 
+TEST_F(SchedulerTest, PrintsTheTailOfAFailedAttemptAndLimitsMemory) {
+  const Ending run = Schedule(R"(
+{"name": "a", "retries": 1, "command": ["sh", "-c", "mkdir d && seq 5000; printf 'x\\033\\n'; exit 1"]}
+{"name": "b", "command": ["sh", "-c", "ulimit -d"], "memory_limit": "64MiB"}
+{"name": "c", "command": ["sh", "-c", "ulimit -d"]}
+)",
+                              {"--memory_limit=1G"});
+  EXPECT_TRUE(absl::StrContains(
+      run.error, "a: attempt 1: failed, exit code 1\n  | 4992\n  | 4993\n"))
+      << run.error;
+  EXPECT_TRUE(absl::StrContains(run.error, "  | 5000\n  | x"));
+  EXPECT_TRUE(
+      absl::StrContains(run.error, "2: failed, exit code 1\n  | mkdir"));
+  EXPECT_FALSE(absl::StrContains(run.error, "\033"));
+  EXPECT_EQ(Read("logs/2-b.log"), "65536\n");
+  EXPECT_EQ(Read("logs/3-c.log"), "1048576\n");
+}
+
 TEST_F(SchedulerTest, AJobsDirectoryDoesNotMoveItsLog) {
   fs::create_directory(folder_ / "sub");
   test::WriteFile(folder_ / "sub/note", "here");

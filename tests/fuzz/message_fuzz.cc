@@ -6,15 +6,19 @@
 
 #include <fcntl.h>
 
+#include <map>
+#include <optional>
 #include <random>
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 #include "tine/core/tensor/internal/access.h"
 #include "tine/launcher/internal/transport/packet.h"
 #include "tine/serialization/adapters/capnp.h"
+#include "tine/serialization/internal/flat_coder.h"
 #include "tine/serialization/internal/typed_message.h"
 #include "tine/serialization/serialize.h"
 #include "tine/serialization/share.h"
@@ -34,6 +38,15 @@ struct Item {
   std::vector<Tensor> tensors;
   Fd file;
   static constexpr auto kTineFields = std::tuple(&Item::tensors, &Item::file);
+};
+
+// Has a flat body.
+struct Plain {
+  std::map<std::string, std::optional<double>> table;
+  std::variant<bool, int8_t, std::vector<uint32_t>> choice;
+  std::vector<Plain> children;
+  static constexpr auto kTineFields =
+      std::tuple(&Plain::table, &Plain::choice, &Plain::children);
 };
 
 constexpr int kSpillBit = 1;
@@ -111,6 +124,12 @@ void TryPacket(uint8_t bits, std::string_view bytes) {
   std::vector<internal::Frame> frames;
   internal::ParsePacket(bytes, Descriptors(bits), frames).IgnoreError();
   for (const internal::Frame& frame : frames) {
+    if (const auto plain = internal::FromMessage<Plain>(frame.message);
+        plain.ok()) {
+      const auto again =
+          internal::FromMessage<Plain>(internal::ToMessage(*plain));
+      Require(Serialize(again.value()).value() == Serialize(*plain).value());
+    }
     const absl::StatusOr<Item> item =
         internal::FromMessage<Item>(frame.message);
     if (!item.ok()) continue;
@@ -153,6 +172,12 @@ std::vector<std::string> Seeds() {
         kFirstTensorBit << i,
         {{tensor.Transpose(0, 1).value(), tensor.Select(0, 1).value()}, Fd()}));
   }
+  const Plain leaf{{{"a", 1.5}, {"b", {}}}, std::vector<uint32_t>{1, 2}, {}};
+  const internal::Message flat =
+      internal::ToMessage(Plain{{}, true, {leaf, leaf}}).value();
+  Require(internal::IsFlat(flat.body));
+  seeds.push_back(static_cast<char>(kNoDescriptor) +
+                  Packet::Make(internal::FrameType::kItem, 1, flat)->bytes);
   std::mt19937_64 random(1);
   for (int i = 0; i < 8; ++i) {
     seeds.push_back(StoredSeed(test::RandomTree(random, 2, 40)));

@@ -43,6 +43,7 @@ enum Cell : uint8_t { kFailures, kChildren };
 struct ProcessState {
   char state = 'X';
   pid_t parent = 0;
+  pid_t group = 0;
   bool is_server = false;
 
   bool alive() const { return state != 'X' && state != 'Z'; }
@@ -56,13 +57,14 @@ ProcessState StateOf(pid_t pid) {
   const bool there = fd >= 0 && read(fd, text, sizeof text - 1) > 0;
   if (fd >= 0) close(fd);
   if (!there) return {};
-  // "pid (name) state parent ..."
+  // "pid (name) state parent group ..."
   const std::string_view line = text;
   const size_t name_end = line.rfind(") ");
   const std::string_view name = line.substr(0, name_end);
+  char* rest = text + name_end + 4;
   return {
-      text[name_end + 2],
-      static_cast<pid_t>(std::strtol(text + name_end + 4, nullptr, 10)),
+      text[name_end + 2], static_cast<pid_t>(std::strtol(rest, &rest, 10)),
+      static_cast<pid_t>(std::strtol(rest, nullptr, 10)),
       name.ends_with("(tine-forkserver") || name.ends_with("(tine-template")};
 }
 
@@ -249,6 +251,11 @@ std::string Holdings(Descendants& descendants) {
   const auto processes =
       std::ranges::count_if(descendants.Update(), [](pid_t pid) {
         const ProcessState process = StateOf(pid);
+        // A forkserver may keep a child waiting, in its own group.
+        if (process.group == process.parent &&
+            StateOf(process.parent).is_server) {
+          return false;
+        }
         return process.alive() || process.parent == getpid();
       });
   return absl::StrCat(DescriptorCount(), " descriptors, ", parts.size() - 1,

@@ -140,6 +140,8 @@ def _missing_dependency(file: str, findings: str) -> str | None:
         if re.search(rf"'{library.headers}\S+' file not found", findings):
             command = f"tools/environment {library.environment}"
             return f"{library.title}, which `{command}` installs"
+    if re.search(r"'iceoryx_\S+' file not found", findings):
+        return "iceoryx, whose headers the system has and no environment does"
     if not _database().cuda and (file.endswith(".cu") or _NEEDS_CUDA.search(findings)):
         return "the CUDA Toolkit"
     return None

@@ -32,6 +32,7 @@ class OptionalLibrary:
 
 _OPTIONAL_LIBRARIES = (
     OptionalLibrary("Apache Arrow", "arrow", "(arrow|parquet)/"),
+    OptionalLibrary("Boost and ZeroMQ", "message_peers", "(boost/|zmq)"),
     OptionalLibrary("ICU", "icu", "unicode/"),
     OptionalLibrary(
         "ONNX Runtime",

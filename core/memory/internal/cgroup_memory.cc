@@ -1,6 +1,7 @@
 #include "tine/core/memory/internal/cgroup_memory.h"
 
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -41,9 +42,9 @@ int64_t LimitOf(const std::string& folder, bool version2) {
       folder + (version2 ? "/memory.max" : "/memory.limit_in_bytes"), kNoLimit);
 }
 
-int64_t SumOfStatistics(const std::string& folder,
-                        std::initializer_list<std::string_view> names) {
-  const std::string text = ReadProcFile(folder + "/memory.stat");
+// Of the lines "name number" that have one of `names`.
+int64_t SumOfLines(std::string_view text,
+                   std::initializer_list<std::string_view> names) {
   int64_t sum = 0;
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
     const std::pair<std::string_view, std::string_view> entry =
@@ -54,6 +55,11 @@ int64_t SumOfStatistics(const std::string& folder,
     }
   }
   return sum;
+}
+
+int64_t SumOfStatistics(const std::string& folder,
+                        std::initializer_list<std::string_view> names) {
+  return SumOfLines(ReadProcFile(folder + "/memory.stat"), names);
 }
 
 // The free bytes, given that `unused` are left under the limit. Shared memory
@@ -124,6 +130,11 @@ MemoryCgroups MemoryCgroups::Find(const std::string& root) {
     std::string_view path = OwnCgroup(memberships, version2, fields[3]);
     while (true) {
       std::string folder = absl::StrCat(root, fields[4], path);
+      if (std::string events =
+              folder + (version2 ? "/memory.events" : "/memory.oom_control");
+          found.events_.empty() && access(events.c_str(), R_OK) == 0) {
+        found.events_ = std::move(events);
+      }
       if (LimitOf(folder, version2) < kNoLimit) {
         found.limited_.push_back({std::move(folder), version2});
       }
@@ -156,6 +167,12 @@ absl::Status MemoryCgroups::CheckRoom(size_t bytes, int64_t free_swap) const {
         ". Free some memory, or raise the container's or the job's limit"));
   }
   return absl::OkStatus();
+}
+
+std::optional<int64_t> MemoryCgroups::CountOomKills() const {
+  const std::string text = events_.empty() ? "" : ReadProcFile(events_);
+  if (!absl::StrContains(text, "oom_kill ")) return std::nullopt;
+  return SumOfLines(text, {"oom_kill"});
 }
 
 absl::Status CheckCgroupsHaveRoom(size_t bytes) {

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,10 @@ class MemoryCgroups {
   // machine's `free_swap` as the cgroup may use.
   absl::Status CheckRoom(size_t bytes, int64_t free_swap) const;
 
+  // How many of its processes the kernel has killed for lack of memory, at any
+  // limit or the machine's; nothing if it keeps no such count.
+  std::optional<int64_t> CountOomKills() const;
+
  private:
   struct Cgroup {
     std::string folder;
@@ -33,6 +38,8 @@ class MemoryCgroups {
   };
 
   std::vector<Cgroup> limited_;
+  // The file with that count, of the nearest cgroup that has one.
+  std::string events_;
 };
 
 // Calls CheckRoom for the real cgroups, but only once for each MiB that it is

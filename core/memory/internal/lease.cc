@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/idle_memory.h"
+#include "tine/core/memory/internal/allowance.h"
 
 namespace tine::internal {
 namespace {
@@ -33,13 +34,38 @@ void MakeCopyOnWrite(Handle& lease) {
 size_t KeptBytesLimit() { return kept_bytes_limit.load(); }
 void SetKeptBytesLimit(size_t bytes) { kept_bytes_limit.store(bytes); }
 
+size_t KeptBytesBudget() {
+  if (KeptBytesLimit() != kDefaultIdleMemoryLimit) return KeptBytesLimit();
+  return std::max(KeptBytesLimit(), Allowance::Total().bytes);
+}
+
 DescriptorBudgets CurrentDescriptorBudgets() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const size_t all = limit.rlim_cur;
-  return {.kept_buffers = std::clamp<size_t>(all / 8, 2, 128),
+  const size_t usual = std::clamp<size_t>(all / 8, 2, 128);
+  const size_t allowed = std::min(Allowance::Total().buffers, all / 8 * 3);
+  // Not all may wait, since a message that waited on the heap needs a buffer as
+  // it is sent.
+  return {.kept_buffers = std::max(usual, allowed),
+          .waiting_buffers = std::max(usual / 2, allowed - allowed / 6),
+          .usual_buffers = usual,
           .leases = all / 4,
           .received_buffers = std::min<size_t>(all / 8, 1024)};
+}
+
+bool FewDescriptorsAreLeft() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  // A new descriptor gets the lowest number that is free.
+  const auto open_one = [] {
+    return Descriptor::Open(OnFork::kClose, "count descriptors",
+                            [] { return open("/", O_PATH | O_CLOEXEC); });
+  };
+  const absl::StatusOr<DescriptorPtr> first = open_one();
+  const absl::StatusOr<DescriptorPtr> second = open_one();
+  return !first.ok() || !second.ok() ||
+         std::cmp_greater_equal((*second)->get(), limit.rlim_cur / 8 * 7);
 }
 
 absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork) {

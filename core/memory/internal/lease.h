@@ -40,21 +40,35 @@ Handle LeaseHandle(const LeaseMetadata& metadata, DescriptorPtr lease);
 // Sets `copy_on_write` in a handle that LeaseHandle made.
 void MakeCopyOnWrite(Handle& lease);
 
-// The most bytes that a process keeps for reuse; see SetIdleMemoryLimit.
+// What IdleMemoryLimit gives, and SetIdleMemoryLimit sets.
 size_t KeptBytesLimit();
 void SetKeptBytesLimit(size_t bytes);
 
+// The most bytes of buffers to keep for sending, and again for receiving. It is
+// KeptBytesLimit, which the allowances may raise only while it is the default.
+size_t KeptBytesBudget();
+
 // How many of each thing this process may keep open for recycled buffers, as
-// shares of its limit on descriptors (`ulimit -n`) at this moment.
+// shares of its limit on descriptors (`ulimit -n`) at this moment. The
+// allowances raise the first two.
 struct DescriptorBudgets {
   // Buffers kept for sending, which cost one descriptor each.
   size_t kept_buffers = 0;
+  // Those of them that may be in messages which wait to be sent or answered.
+  size_t waiting_buffers = 0;
+  // What `kept_buffers` is with no allowance. Half as many may then wait.
+  size_t usual_buffers = 0;
   // Leases on its own buffers, which cost one or two each.
   size_t leases = 0;
   // Received buffers that keep their descriptor, so that they can be passed on.
   size_t received_buffers = 0;
 };
 DescriptorBudgets CurrentDescriptorBudgets();
+
+// Whether one more buffer and its lease would take this process past seven
+// eighths of its `ulimit -n`. An allowance can be most of the descriptors, so
+// it then yields to their other uses.
+bool FewDescriptorsAreLeft();
 
 // Opens the file behind `fd` again. Unlike a dup, the result is a new open file
 // description, whose flocks are its own.

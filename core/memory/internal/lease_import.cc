@@ -12,6 +12,7 @@
 #include <optional>
 #include <utility>
 
+#include "tine/core/memory/internal/allowance.h"
 #include "tine/core/memory/internal/lease.h"
 #include "tine/core/memory/internal/memory_file.h"
 #include "tine/core/os/internal/out_of_memory.h"
@@ -41,7 +42,7 @@ class MappingCache {
       const std::lock_guard lock(mutex_);
       entries_.push_front({file, owner, std::move(mapping)});
     }
-    Trim(limit());
+    Trim(KeptBytesBudget());
   }
 
   void Forget(pid_t owner) {
@@ -50,18 +51,15 @@ class MappingCache {
   }
 
   void Trim(size_t limit) {
-    constexpr size_t kMostEntries = 256;
+    const size_t most_entries =
+        std::max<size_t>(256, Allowance::Total().buffers);
     const std::lock_guard lock(mutex_);
     size_t bytes = 0;
     size_t count = 0;
     entries_.remove_if([&](const Entry& entry) {
-      return (bytes += entry.file.size) > limit || ++count > kMostEntries;
+      return (bytes += entry.file.size) > limit || ++count > most_entries;
     });
   }
-
-  size_t limit() const { return std::max(KeptBytesLimit(), allowance.load()); }
-
-  std::atomic<size_t> allowance{0};
 
  private:
   struct Entry {
@@ -141,7 +139,7 @@ absl::StatusOr<SharedMapping> MapContents(int fd, size_t size) {
 // maps a reopened file, since a mapping of `fd` would hold the lease for good.
 SharedMapping LastingMapping(int fd, const FileInfo& file, int64_t owner) {
   MappingCache& cache = PerProcess<MappingCache>();
-  if (owner == 0 || file.size > cache.limit()) return nullptr;
+  if (owner == 0 || file.size > KeptBytesBudget()) return nullptr;
   if (SharedMapping known = cache.Find(file)) return known;
   const absl::StatusOr<DescriptorPtr> opening = Reopen(fd, OnFork::kClose);
   if (!opening.ok()) return nullptr;
@@ -196,10 +194,6 @@ void ForgetBuffersOf(pid_t owner) {
   CatchOutOfMemory([&] {
     PerProcess<MappingCache>().Forget(owner);
   }).IgnoreError();
-}
-
-void ChangeImportAllowance(size_t before, size_t after) {
-  PerProcess<MappingCache>().allowance += after - before;
 }
 
 void TrimImports(size_t bytes) {

@@ -25,11 +25,6 @@ bool IsReceivedBuffer(const Storage& storage);
 // no more.
 void ForgetBuffersOf(pid_t owner);
 
-// Changes the caller's allowance from `before` to `after` bytes. The cache may
-// grow past KeptBytesLimit, up to the sum of all allowances. It is for a
-// receiver, such as the loader, that knows how many buffers will keep arriving.
-void ChangeImportAllowance(size_t before, size_t after);
-
 // Drops cached mappings, least recently used first, until at most `bytes`
 // remain.
 void TrimImports(size_t bytes);

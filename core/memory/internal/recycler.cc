@@ -101,7 +101,7 @@ class Recycler {
       kept_.push_front(std::move(buffer));
       bytes_ += kept_.front()->mapping.size();
     }
-    Trim(KeptBytesLimit());
+    Trim(KeptBytesBudget());
   }
 
   void Trim(size_t bytes) {
@@ -120,6 +120,21 @@ class Recycler {
       bytes_ -= oldest.mapping.size();
       kept_.pop_back();
     }
+  }
+
+  // Whether to keep a new buffer of `size` bytes.
+  bool MayKeep(size_t size) {
+    if (size > KeptBytesBudget()) return false;
+    const DescriptorBudgets budgets = CurrentDescriptorBudgets();
+    {
+      const std::lock_guard lock(mutex_);
+      // In the second case it takes the place of another.
+      if (kept_.size() < budgets.usual_buffers ||
+          kept_.size() >= budgets.kept_buffers) {
+        return true;
+      }
+    }
+    return !FewDescriptorsAreLeft();
   }
 
   std::atomic<size_t> leases_held{0};
@@ -178,7 +193,7 @@ absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork) {
                                              std::move(lease), getpid());
   }
 
-  const bool keep = capacity <= KeptBytesLimit();
+  const bool keep = recycler.MayKeep(capacity);
   TINE_ASSIGN_OR_RETURN(const std::shared_ptr<Buffer> buffer,
                         CreateBuffer(keep ? capacity : size));
   HeldBuffer held(buffer);
@@ -190,15 +205,18 @@ absl::StatusOr<StoragePtr> AcquireBuffer(size_t size, OnFork on_fork) {
                                                *std::move(lease), getpid());
     }
   }
-  // The buffer is too large to keep, or the system has no /proc or no flock for
-  // a lease. So it is used only once.
+  // There is no room to keep the buffer, or the system has no /proc or no flock
+  // for a lease. So it is used only once.
   return std::make_shared<OutgoingStorage>(std::move(held), size, buffer->file,
                                            0);
 }
 
 bool LeasesAreScarce() {
   const size_t held = PerProcess<Recycler>().leases_held;
-  return held >= 2 && held >= CurrentDescriptorBudgets().kept_buffers / 2;
+  if (held < 2) return false;
+  const DescriptorBudgets budgets = CurrentDescriptorBudgets();
+  if (held < budgets.usual_buffers / 2) return false;
+  return held >= budgets.waiting_buffers || FewDescriptorsAreLeft();
 }
 
 bool LeasesAreExhausted() {

@@ -32,7 +32,8 @@ enum class HandleKind : uint8_t {
   kCopyOnWrite,  // Sealed memory that each receiver may write a copy of.
   kCuda,         // GPU memory; the metadata says how it is shared.
   kDescriptor,   // Not memory: a user's file, or a channel's end.
-  kLast = kDescriptor,
+  kKept,         // No descriptor: a pool's worker has the storage already.
+  kLast = kKept,
 };
 
 // What another process needs to open a storage; see ImportStorage.

@@ -5,17 +5,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "tine/core/memory/internal/storage.h"
 #include "tine/core/os/internal/fork.h"
-#include "tine/core/os/internal/proc_file.h"
+#include "tine/core/os/internal/mapped_inodes.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -92,21 +90,13 @@ Module Describe(const dl_phdr_info& info) {
 absl::Status AppendInodes(std::vector<Module>& modules,
                           const std::vector<size_t>& indices) {
   if (indices.empty()) return absl::OkStatus();
-  TINE_ASSIGN_OR_RETURN(const std::string maps,
-                        TryReadProcFile("/proc/self/maps"));
-  for (const std::string_view line :
-       absl::StrSplit(maps, '\n', absl::SkipEmpty())) {
-    // "begin-end permissions offset device inode path"
-    char* dash = nullptr;
-    const uintptr_t begin = std::strtoull(&line.front(), &dash, 16);
-    const uintptr_t end = std::strtoull(dash + 1, nullptr, 16);
-    for (const size_t index : indices) {
-      Module& module = modules[index];
-      if (module.begin < begin || module.begin >= end) continue;
-      const std::vector<std::string_view> fields =
-          absl::StrSplit(line, absl::MaxSplits(' ', 5));
-      absl::StrAppend(&module.build, "@", fields.at(4));
-    }
+  std::vector<uintptr_t> addresses;
+  addresses.reserve(indices.size());
+  for (const size_t index : indices) addresses.push_back(modules[index].begin);
+  TINE_ASSIGN_OR_RETURN(const std::vector<uint64_t> inodes,
+                        MappedInodes(addresses));
+  for (size_t i = 0; i < indices.size(); ++i) {
+    absl::StrAppend(&modules[indices[i]].build, "@", inodes[i]);
   }
   return absl::OkStatus();
 }

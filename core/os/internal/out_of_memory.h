@@ -3,7 +3,9 @@
 #ifndef TINE_CORE_OS_INTERNAL_OUT_OF_MEMORY_H_
 #define TINE_CORE_OS_INTERNAL_OUT_OF_MEMORY_H_
 
+#include <cstdint>
 #include <new>
+#include <string_view>
 #include <type_traits>
 
 #include "absl/status/status.h"
@@ -12,6 +14,12 @@ namespace tine::internal {
 
 // A kResourceExhausted that was made in advance, so this allocates nothing.
 absl::Status OutOfMemoryError();
+
+// Has that error, and others for a lack of memory, name the process's
+// memory_limit. Call it before the user's code runs in a child.
+void NameMemoryLimitInErrors(uint64_t bytes);
+// The sentences that they then end with, and otherwise "".
+std::string_view MemoryLimitRemedy();
 
 // Calls `run`, which returns void, a Status or a StatusOr. Gives its result, OK
 // for void, or OutOfMemoryError() if it throws std::bad_alloc.

@@ -33,6 +33,9 @@ std::string Remedy(int error) {
            "stray ones just after tine::Init, before any other use of tine";
   }
   if (error == ENFILE) return ". Raise fs.file-max";
+  if (error == ENOMEM && !MemoryLimitRemedy().empty()) {
+    return absl::StrCat(". ", MemoryLimitRemedy());
+  }
   if (error == ENOMEM) {
     return ". Free some memory, or raise the memory limit or vm.max_map_count";
   }
@@ -66,6 +69,15 @@ size_t PrintableLength(std::string_view text) {
   return valid && !RearrangesText(code) ? length : 0;
 }
 
+template <typename Status>
+Status WithNoSource(absl::StatusCode code, std::string_view message) {
+  if constexpr (requires { Status(code, message, {}); }) {
+    return Status(code, message, {});
+  } else {
+    return Status(code, message);
+  }
+}
+
 std::string CurrentExceptionType() {
   const std::type_info* type = abi::__cxa_current_exception_type();
   if (type == nullptr) return "an exception of unknown type";
@@ -85,10 +97,14 @@ absl::Status ErrnoError(int error, std::string_view action) {
                    std::generic_category().message(error), Remedy(error)));
 }
 
+absl::Status RebuildStatus(absl::StatusCode code, std::string_view message) {
+  return WithNoSource<absl::Status>(code, message);
+}
+
 absl::Status WithContext(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  absl::Status result(status.code(),
-                      absl::StrCat(context, ": ", status.message()));
+  absl::Status result = RebuildStatus(
+      status.code(), absl::StrCat(context, ": ", status.message()));
   status.ForEachPayload([&](std::string_view url, const absl::Cord& payload) {
     result.SetPayload(url, payload);
   });
@@ -115,14 +131,18 @@ absl::Status CurrentExceptionStatus() {
   // pthread_cancel and pthread_exit unwind with an exception that is not C++'s,
   // and abort the program if it is swallowed.
   if (std::current_exception() == nullptr) throw;
-  return CatchOutOfMemory([] {
+  const bool hit_limit = errno == ENOMEM && !MemoryLimitRemedy().empty();
+  return CatchOutOfMemory([hit_limit] {
     const std::string threw = absl::StrCat("Threw ", CurrentExceptionType());
     try {
       throw;
     } catch (const std::bad_alloc&) {
       return OutOfMemoryError();
     } catch (const std::exception& exception) {
-      return absl::UnknownError(absl::StrCat(threw, ": ", exception.what()));
+      const std::string text = absl::StrCat(threw, ": ", exception.what());
+      if (!hit_limit) return absl::UnknownError(text);
+      return absl::ResourceExhaustedError(
+          absl::StrCat(text, ". ", MemoryLimitRemedy()));
     } catch (...) {
       return absl::UnknownError(threw);
     }

@@ -10,27 +10,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-
-// Abseil has these macros only in its newest releases, and users bring their
-// own Abseil.
-#define TINE_RETURN_IF_ERROR(...)                                    \
-  do {                                                               \
-    if (::absl::Status tine_error = (__VA_ARGS__); !tine_error.ok()) \
-      return tine_error;                                             \
-  } while (false)
-
-#define TINE_ASSIGN_OR_RETURN(target, ...)                                \
-  TINE_INTERNAL_ASSIGN(TINE_INTERNAL_JOIN(tine_result, __LINE__), target, \
-                       __VA_ARGS__)
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define TINE_INTERNAL_ASSIGN(result, target, ...)      \
-  auto result = (__VA_ARGS__);                         \
-  if (!result.ok()) return std::move(result).status(); \
-  target = *std::move(result)
-// NOLINTEND(bugprone-macro-parentheses)
-#define TINE_INTERNAL_JOIN(a, b) TINE_INTERNAL_JOIN_EXPANDED(a, b)
-#define TINE_INTERNAL_JOIN_EXPANDED(a, b) a##b
+#include "tine/core/os/status_macros.h"  // IWYU pragma: export
 
 namespace tine::internal {
 
@@ -38,6 +18,10 @@ namespace tine::internal {
 // fits the errno `error`. For a limit of the system, it also says how to raise
 // that limit.
 absl::Status ErrnoError(int error, std::string_view action);
+
+// A status that was first made elsewhere. Recent releases of Abseil would have
+// it show a place in tine as its source.
+absl::Status RebuildStatus(absl::StatusCode code, std::string_view message);
 
 // `status` with "<context>: " before its message, and the same payloads.
 absl::Status WithContext(const absl::Status& status, std::string_view context);
@@ -49,8 +33,10 @@ absl::Status WithContext(const absl::Status& status, std::string_view context);
 std::string Printable(std::string_view text);
 
 // The exception being handled, as kUnknown with its type and what(); or
-// OutOfMemoryError() for std::bad_alloc. It lets a cancelled thread go on
-// unwinding. Call it only inside a catch block.
+// OutOfMemoryError() for std::bad_alloc. Under a memory limit, any exception
+// after ENOMEM is kResourceExhausted, since libraries have their own for that.
+// It lets a cancelled thread go on unwinding. Call it only inside a catch
+// block.
 absl::Status CurrentExceptionStatus();
 
 // Repeats the system call `call` for as long as it fails with EINTR.

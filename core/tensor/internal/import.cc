@@ -8,7 +8,8 @@ namespace tine::internal {
 
 bool OpensOnArrival(const Handle& handle) {
   return handle.kind != HandleKind::kCuda &&
-         handle.kind != HandleKind::kDescriptor;
+         handle.kind != HandleKind::kDescriptor &&
+         handle.kind != HandleKind::kKept;
 }
 
 absl::StatusOr<StoragePtr> ImportStorage(const Handle& handle) {

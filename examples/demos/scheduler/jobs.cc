@@ -19,6 +19,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "nlohmann/json.hpp"
+#include "tine/tine.h"
 
 namespace scheduler {
 namespace {
@@ -151,6 +152,18 @@ bool ReadTimeout(const Json& value, absl::Duration& timeout) {
   return timeout > absl::ZeroDuration();
 }
 
+bool ReadSize(const Json& value, uint64_t& bytes) {
+  tine::ByteSize size;
+  std::string error;
+  if (!AbslParseFlag(
+          value.is_string() ? value.get<std::string>() : value.dump(), &size,
+          &error)) {
+    return false;
+  }
+  bytes = size.bytes;
+  return bytes >= 1 << 20;
+}
+
 bool ReadCommand(const Json& value, std::vector<std::string>& command) {
   if (!value.is_array() || value.empty()) return false;
   for (const Json& argument : value) {
@@ -199,6 +212,10 @@ absl::Status ReadField(const std::string& key, const Json& value, Job& job) {
     return expect(ReadTimeout(value, job.timeout),
                   R"(a positive number of seconds, or a time such as "1h30m")");
   }
+  if (key == "memory_limit") {
+    return expect(ReadSize(value, job.memory_limit),
+                  R"(a size of at least 1 MiB, such as "512MiB" or "2G")");
+  }
   if (key == "directory") {
     return expect(ReadText(value, job.directory), "a string");
   }
@@ -208,16 +225,13 @@ absl::Status ReadField(const std::string& key, const Json& value, Job& job) {
   }
   return Mistake("there is no field \"", key.substr(0, 80),
                  "\". A job has name, command, cpus, gpus, timeout, retries, "
-                 "directory and environment");
+                 "directory, environment and memory_limit");
 }
 
 absl::Status ReadJob(std::string_view line, Job& job) {
-  const absl::StatusOr<Json> object = ParseObject(line);
-  if (!object.ok()) return object.status();
-  for (const auto& [key, value] : object->items()) {
-    if (absl::Status status = ReadField(key, value, job); !status.ok()) {
-      return status;
-    }
+  TINE_ASSIGN_OR_RETURN(const Json object, ParseObject(line));
+  for (const auto& [key, value] : object.items()) {
+    TINE_RETURN_IF_ERROR(ReadField(key, value, job));
   }
   if (job.command.empty()) return Mistake(R"(the job has no "command")");
   if (job.environment.contains("CUDA_VISIBLE_DEVICES")) {
@@ -262,14 +276,15 @@ absl::StatusOr<std::vector<Job>> ReadJobs(const std::string& path) {
 }
 
 std::string ToJson(const Job& job) {
-  const Json object = {{"name", job.name},
-                       {"command", job.command},
-                       {"cpus", job.cpus},
-                       {"gpus", job.gpus},
-                       {"timeout", absl::FormatDuration(job.timeout)},
-                       {"retries", job.retries},
-                       {"directory", job.directory},
-                       {"environment", job.environment}};
+  Json object = {{"name", job.name},
+                 {"command", job.command},
+                 {"cpus", job.cpus},
+                 {"gpus", job.gpus},
+                 {"timeout", absl::FormatDuration(job.timeout)},
+                 {"retries", job.retries},
+                 {"directory", job.directory},
+                 {"environment", job.environment}};
+  if (job.memory_limit != 0) object["memory_limit"] = job.memory_limit;
   return object.dump(-1, ' ', /*ensure_ascii=*/true);
 }
 

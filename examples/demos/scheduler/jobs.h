@@ -4,6 +4,7 @@
 #define TINE_EXAMPLES_DEMOS_SCHEDULER_JOBS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct Job {
   int retries = 0;
   std::string directory = {};
   std::map<std::string, std::string> environment = {};
+  // In bytes; 0 for the scheduler's default.
+  uint64_t memory_limit = 0;
 };
 
 // All of the jobs, or the first mistake with its line.

@@ -77,7 +77,19 @@ absl::StatusOr<tine::Fd> WatchSignals() {
   return fd;
 }
 
+// The last of the bytes from `start` on.
+std::string TailOf(const std::filesystem::path& log, std::streamoff start) {
+  constexpr std::streamoff kMostBytes = 2000;
+  std::ifstream file(log, std::ios::ate);
+  file.seekg(
+      std::max(start, static_cast<std::streamoff>(file.tellg()) - kMostBytes));
+  std::string tail(kMostBytes, '\0');
+  tail.resize(file.read(tail.data(), kMostBytes).gcount());
+  return tail;
+}
+
 std::string DescribeExit(const tine::ExitInfo& exit) {
+  if (exit.out_of_memory) return "killed for lack of memory";
   if (exit.signal == 0) return absl::StrCat("exit code ", exit.exit_code);
   return absl::StrCat("signal ", exit.signal, ": ", strsignal(exit.signal));
 }
@@ -140,6 +152,8 @@ class Loop {
     tine::Process<void> process;
     absl::Duration started;
     absl::Duration deadline;
+    // Where its output begins in the log.
+    std::streamoff log_start;
     // Why it was asked to stop, if it was.
     std::optional<Outcome> stopped_as = std::nullopt;
   };
@@ -174,7 +188,9 @@ class Loop {
         .standard_input = tine::Stdio::Null(),
         .standard_output =
             first ? tine::Stdio::File(log) : tine::Stdio::Append(log),
-        .standard_error = tine::Stdio::SameAsOutput()};
+        .standard_error = tine::Stdio::SameAsOutput(),
+        .memory_limit =
+            job.memory_limit != 0 ? job.memory_limit : settings_.memory_limit};
     options.environment.emplace("OMP_NUM_THREADS", absl::StrCat(job.cpus));
     for (const size_t slot : share.cpus) {
       const std::vector<int>& cpus = cpus_of_slots_[slot];
@@ -195,6 +211,11 @@ class Loop {
     Share share{cpus_.Take(job.cpus), gpus_.Take(job.gpus)};
     const tine::Context context{
         .process = OptionsFor(job, share, log, result.attempts == 0)};
+    const std::streamoff log_start =
+        result.attempts == 0 ? 0
+                             : static_cast<std::streamoff>(
+                                   std::ifstream(log, std::ios::ate).tellg());
+    result.tail.clear();
     absl::StatusOr<tine::Process<void>> process =
         tine::LaunchCommand(context, job.command);
     if (!process.ok()) {
@@ -204,7 +225,7 @@ class Loop {
     ++result.attempts;
     result.log = log;
     running_.push_back({index, std::move(share), *std::move(process), Now(),
-                        Now() + job.timeout});
+                        Now() + job.timeout, log_start});
     return absl::OkStatus();
   }
 
@@ -249,6 +270,10 @@ class Loop {
     result.detail = result.outcome == Outcome::kOk ? "" : DescribeExit(exit);
     if (result.outcome == Outcome::kTimedOut) {
       result.detail = "ran past " + absl::FormatDuration(job.timeout);
+    }
+    if (result.outcome == Outcome::kFailed ||
+        result.outcome == Outcome::kTimedOut) {
+      result.tail = TailOf(result.log, attempt.log_start);
     }
     result.wall_time += Now() - attempt.started;
     result.cpu_time += exit.cpu_time;
@@ -312,9 +337,8 @@ absl::StatusOr<Report> RunJobs(const std::vector<Job>& jobs,
         error.value(),
         "Cannot make the folder for --logs, " + settings.log_folder.string());
   }
-  absl::StatusOr<tine::Fd> signals = WatchSignals();
-  if (!signals.ok()) return signals.status();
-  return Loop(jobs, settings, *std::move(signals)).Run();
+  TINE_ASSIGN_OR_RETURN(tine::Fd signals, WatchSignals());
+  return Loop(jobs, settings, std::move(signals)).Run();
 }
 
 }  // namespace scheduler

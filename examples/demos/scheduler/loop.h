@@ -20,6 +20,8 @@ struct Result {
   // Of the last attempt.
   Outcome outcome = Outcome::kNotRun;
   std::string detail = {};
+  // The end of its output, if it failed or timed out.
+  std::string tail = {};
   // Over all attempts.
   int attempts = 0;
   absl::Duration wall_time = absl::ZeroDuration();
@@ -35,6 +37,8 @@ struct Settings {
   std::filesystem::path log_folder = {};
   // Between SIGTERM and SIGKILL.
   absl::Duration grace = absl::ZeroDuration();
+  // For the jobs that give none; 0 for no limit.
+  uint64_t memory_limit = 0;
   // Called when an attempt has ended, or could not start.
   void (*on_news)(const Job&, const Result&) = [](const Job&, const Result&) {};
 };

@@ -33,6 +33,8 @@ ABSL_FLAG(std::string, gpus, "",
 ABSL_FLAG(std::string, logs, "logs", "The folder for the jobs' logs");
 ABSL_FLAG(absl::Duration, grace, absl::Seconds(5),
           "How long a job that is stopped has between SIGTERM and SIGKILL");
+ABSL_FLAG(tine::ByteSize, memory_limit, {},
+          "The most private memory for a job that gives no limit, such as 2G");
 ABSL_FLAG(bool, check, false, "Print the jobs as they were read, and run none");
 
 namespace scheduler {
@@ -53,6 +55,7 @@ absl::StatusOr<Settings> SettingsFromFlags() {
       .gpus = absl::StrSplit(gpus, absl::ByAnyChar(", "), absl::SkipEmpty()),
       .log_folder = absl::GetFlag(FLAGS_logs),
       .grace = absl::GetFlag(FLAGS_grace),
+      .memory_limit = absl::GetFlag(FLAGS_memory_limit).bytes,
       .on_news = [](const Job& job, const Result& result) {
         std::cerr << FormatNews(job, result);
       }};
@@ -85,23 +88,20 @@ absl::Status CheckFit(const Job& job, const Settings& settings) {
 
 // Gives the exit code.
 absl::StatusOr<int> Run(const std::string& path) {
-  const absl::StatusOr<Settings> settings = SettingsFromFlags();
-  if (!settings.ok()) return settings.status();
-  const absl::StatusOr<std::vector<Job>> jobs = ReadJobs(path);
-  if (!jobs.ok()) return jobs.status();
-  for (const Job& job : *jobs) {
-    if (absl::Status fit = CheckFit(job, *settings); !fit.ok()) return fit;
+  TINE_ASSIGN_OR_RETURN(const Settings settings, SettingsFromFlags());
+  TINE_ASSIGN_OR_RETURN(const std::vector<Job> jobs, ReadJobs(path));
+  for (const Job& job : jobs) {
+    TINE_RETURN_IF_ERROR(CheckFit(job, settings));
   }
   if (absl::GetFlag(FLAGS_check)) {
-    for (const Job& job : *jobs) std::cout << ToJson(job) << '\n';
+    for (const Job& job : jobs) std::cout << ToJson(job) << '\n';
     return 0;
   }
 
-  const absl::StatusOr<Report> report = RunJobs(*jobs, *settings);
-  if (!report.ok()) return report.status();
-  std::cout << FormatTable(*jobs, report->results);
-  if (report->signal != 0) return 128 + report->signal;
-  for (const Result& result : report->results) {
+  TINE_ASSIGN_OR_RETURN(const Report report, RunJobs(jobs, settings));
+  std::cout << FormatTable(jobs, report.results);
+  if (report.signal != 0) return 128 + report.signal;
+  for (const Result& result : report.results) {
     if (result.outcome != Outcome::kOk) return 1;
   }
   return 0;

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 
 namespace scheduler {
@@ -88,7 +89,15 @@ std::string FormatNews(const Job& job, const Result& result) {
   }
   absl::StrAppend(&line, NameOf(result.outcome),
                   result.detail.empty() ? "" : ", ", result.detail);
-  return Printable(line) + '\n';
+  std::string news = Printable(line) + '\n';
+  constexpr size_t kMostLines = 10;
+  const std::vector<std::string_view> tail = absl::StrSplit(
+      result.tail, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
+  for (size_t i = tail.size() - std::min(tail.size(), kMostLines);
+       i < tail.size(); ++i) {
+    absl::StrAppend(&news, "  | ", Printable(tail[i]), "\n");
+  }
+  return news;
 }
 
 std::string FormatTable(const std::vector<Job>& jobs,

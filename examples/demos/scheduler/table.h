@@ -15,7 +15,7 @@ namespace scheduler {
 // Escapes whatever a terminal would obey instead of showing.
 std::string Printable(std::string_view text);
 
-// One line on a job's latest attempt.
+// One line on a job's latest attempt, and the tail of its log if it failed.
 std::string FormatNews(const Job& job, const Result& result);
 
 // A row for each job, and a line of totals.

@@ -43,10 +43,9 @@ void PrintAccuracy(const std::filesystem::path& folder) {
 
 absl::StatusOr<tine::BatchReport> ClassifyDigits(tine::BatchOptions options,
                                                  Job job) {
-  absl::StatusOr<tine::TensorFile> samples =
-      tine::ParseSafetensors(digits::SampleBytes());
-  if (!samples.ok()) return samples.status();
-  options.input_tensors = std::move(samples->tensors);
+  TINE_ASSIGN_OR_RETURN(tine::TensorFile samples,
+                        tine::ParseSafetensors(digits::SampleBytes()));
+  options.input_tensors = std::move(samples.tensors);
 
   const bool temporary = options.output.empty();
   if (temporary) {

@@ -9,9 +9,7 @@ namespace batch_inference {
 namespace {
 
 absl::StatusOr<Model> ToGpu(int gpu, Model model) {
-  absl::StatusOr<tine::SruModel> moved = model.sru.To(tine::Device::Cuda(gpu));
-  if (!moved.ok()) return moved.status();
-  model.sru = *std::move(moved);
+  TINE_ASSIGN_OR_RETURN(model.sru, model.sru.To(tine::Device::Cuda(gpu)));
   return model;
 }
 
@@ -20,11 +18,11 @@ absl::StatusOr<Model> ToGpu(int gpu, Model model) {
 absl::StatusOr<tine::BatchReport> RunOnGpus(const tine::Context& context,
                                             tine::BatchOptions options,
                                             const Model& model, int gpus) {
-  const auto keepers = gpu_keepers::Launch<Model, &ToGpu>(context, gpus, model);
-  if (!keepers.ok()) return keepers.status();
+  TINE_ASSIGN_OR_RETURN(const auto keepers, gpu_keepers::Launch<Model, &ToGpu>(
+                                                context, gpus, model));
   for (int gpu = 0; gpu < gpus; ++gpu) options.pool.gpus.push_back(gpu);
   return tine::RunBatchJob(context, options, &Predict,
-                           &gpu_keepers::Borrow<Model>, keepers->addresses);
+                           &gpu_keepers::Borrow<Model>, keepers.addresses);
 }
 
 }  // namespace batch_inference

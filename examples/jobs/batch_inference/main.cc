@@ -106,32 +106,30 @@ absl::StatusOr<tine::SruOptions> ChooseOptions(const Texts& metadata,
 absl::StatusOr<Model> LoadModel(const std::filesystem::path& path,
                                 tine::BatchOptions& options) {
   if (path.empty()) std::cout << "Model: the embedded one, for digits\n";
-  absl::StatusOr<tine::TensorFile> file =
-      path.empty() ? tine::ParseSafetensors(digits::ModelBytes())
-                   : tine::ReadSafetensors(path);
-  if (!file.ok()) return file.status();
-  for (const auto& [key, type] : file->metadata) {
+  TINE_ASSIGN_OR_RETURN(tine::TensorFile file,
+                        path.empty()
+                            ? tine::ParseSafetensors(digits::ModelBytes())
+                            : tine::ReadSafetensors(path));
+  for (const auto& [key, type] : file.metadata) {
     if (!key.starts_with(tine::kUnreadTensorPrefix)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "The model's tensor ",
         absl::CHexEscape(key.substr(tine::kUnreadTensorPrefix.size())), " is ",
         absl::CHexEscape(type), ". Save it as floating-point"));
   }
-  const absl::StatusOr<tine::SruOptions> chosen =
-      ChooseOptions(file->metadata, options.settings);
-  if (!chosen.ok()) return chosen.status();
-  const absl::StatusOr<std::string> prefix = DropWrapperPrefix(file->tensors);
-  if (!prefix.ok()) return prefix.status();
-  if (!prefix->empty()) {
-    std::cout << "Model: dropped the prefix \"" << absl::CHexEscape(*prefix)
+  TINE_ASSIGN_OR_RETURN(const tine::SruOptions chosen,
+                        ChooseOptions(file.metadata, options.settings));
+  TINE_ASSIGN_OR_RETURN(const std::string prefix,
+                        DropWrapperPrefix(file.tensors));
+  if (!prefix.empty()) {
+    std::cout << "Model: dropped the prefix \"" << absl::CHexEscape(prefix)
               << "\" from the tensors' names\n"
               << std::flush;
   }
-  const absl::StatusOr<StateDict> weights =
-      FreezeAsFloat32(std::move(file->tensors));
-  if (!weights.ok()) return weights.status();
-  options.model_tensors = *weights;
-  return MakeModel(*weights, *chosen);
+  TINE_ASSIGN_OR_RETURN(const StateDict weights,
+                        FreezeAsFloat32(std::move(file.tensors)));
+  options.model_tensors = weights;
+  return MakeModel(weights, chosen);
 }
 
 // 0 for the CPU. Does not start CUDA.
@@ -163,18 +161,16 @@ absl::StatusOr<tine::BatchReport> Run() {
   if (!options.inputs.empty() && options.output.empty()) {
     return absl::InvalidArgumentError("--inputs needs --output");
   }
-  const absl::StatusOr<int> gpus = CountGpusToUse(options.pool.workers);
-  if (!gpus.ok()) return gpus.status();
-  const absl::StatusOr<Model> model = LoadModel(path, options);
-  if (!model.ok()) return model.status();
+  TINE_ASSIGN_OR_RETURN(const int gpus, CountGpusToUse(options.pool.workers));
+  TINE_ASSIGN_OR_RETURN(const Model model, LoadModel(path, options));
 
   const auto job = [&](const tine::BatchOptions& job_options) {
-    if (*gpus > 0) {
-      return RunOnGpus(tine::ContextFromFlags(), job_options, *model, *gpus);
+    if (gpus > 0) {
+      return RunOnGpus(tine::ContextFromFlags(), job_options, model, gpus);
     }
     return tine::RunBatchJob(
         tine::ContextFromFlags(), job_options, &Predict,
-        [](Model frozen) { return frozen; }, *model);
+        [](Model frozen) { return frozen; }, model);
   };
   return options.inputs.empty() ? ClassifyDigits(options, job) : job(options);
 }

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "tine/tine.h"
 
 namespace batch_inference {
 namespace {
@@ -80,16 +81,13 @@ absl::StatusOr<Results> PredictEach(const Model& model,
   if (sequences.empty()) return Results();
   for (Tensor& sequence : sequences) {
     if (IsFloatingPoint(sequence)) continue;
-    absl::StatusOr<Tensor> cast = sequence.Cast(DType::kFloat32);
-    if (!cast.ok()) return cast.status();
-    sequence = *std::move(cast);
+    TINE_ASSIGN_OR_RETURN(sequence, sequence.Cast(DType::kFloat32));
   }
-  const absl::StatusOr<std::vector<Tensor>> outputs =
-      tine::SruForwardEach(model.sru, sequences);
-  if (!outputs.ok()) return outputs.status();
+  TINE_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
+                        tine::SruForwardEach(model.sru, sequences));
   Results results;
-  results.reserve(outputs->size());
-  for (const Tensor& steps : *outputs) {
+  results.reserve(outputs.size());
+  for (const Tensor& steps : outputs) {
     results.push_back(model.head_weight ? ApplyHead(*model.head_weight,
                                                     model.head_bias, steps)
                                         : steps);
@@ -119,13 +117,12 @@ absl::StatusOr<Tensor> PredictStack(const Model& model, const Tensor& stack) {
     for (int64_t i = first; i < std::min(first + kPartSize, count); ++i) {
       part.push_back(*stack.Select(0, i));
     }
-    const absl::StatusOr<Results> results = PredictEach(model, std::move(part));
-    if (!results.ok()) return results.status();
+    TINE_ASSIGN_OR_RETURN(const Results results,
+                          PredictEach(model, std::move(part)));
     int64_t row = first;
-    for (const absl::StatusOr<Tensor>& result : *results) {
+    for (const absl::StatusOr<Tensor>& result : results) {
       if (!result.ok()) return result;
-      const absl::Status copied = stacked->Select(0, row++)->CopyFrom(*result);
-      if (!copied.ok()) return copied;
+      TINE_RETURN_IF_ERROR(stacked->Select(0, row++)->CopyFrom(*result));
     }
   }
   return stacked;
@@ -181,9 +178,7 @@ absl::StatusOr<StateDict> FreezeAsFloat32(StateDict weights) {
   for (auto& [name, tensor] : weights) {
     // Integers stay, to be refused by name.
     if (!IsFloatingPoint(tensor)) continue;
-    absl::StatusOr<Tensor> cast = tensor.Cast(DType::kFloat32);
-    if (!cast.ok()) return cast.status();
-    tensor = *std::move(cast);
+    TINE_ASSIGN_OR_RETURN(tensor, tensor.Cast(DType::kFloat32));
   }
   return tine::Freeze(weights);
 }
@@ -191,11 +186,9 @@ absl::StatusOr<StateDict> FreezeAsFloat32(StateDict weights) {
 absl::StatusOr<Model> MakeModel(StateDict weights, tine::SruOptions options) {
   Model model{.head_weight = Take(weights, "head.weight"),
               .head_bias = Take(weights, "head.bias")};
-  absl::StatusOr<tine::SruModel> sru =
-      tine::SruModel::FromStateDict(weights, options);
-  if (!sru.ok()) return sru.status();
-  model.sru = *std::move(sru);
-  if (absl::Status status = CheckHead(model); !status.ok()) return status;
+  TINE_ASSIGN_OR_RETURN(model.sru,
+                        tine::SruModel::FromStateDict(weights, options));
+  TINE_RETURN_IF_ERROR(CheckHead(model));
   return model;
 }
 

@@ -12,6 +12,7 @@
 #include "ATen/ops/max_pool2d.h"
 #include "c10/core/InferenceMode.h"
 #include "tine/serialization/adapters/torch.h"
+#include "tine/tine.h"
 
 namespace vision {
 namespace {
@@ -29,8 +30,7 @@ absl::StatusOr<tine::Tensor> Stack(absl::Span<const tine::Tensor> pictures,
   absl::StatusOr<tine::Tensor> stack = tine::Tensor::Empty(
       {std::ssize(pictures), shape[0], shape[1], shape[2]}, {.pinned = pinned});
   for (int64_t i = 0; stack.ok() && i < std::ssize(pictures); ++i) {
-    const absl::Status copied = stack->Select(0, i)->CopyFrom(pictures[i]);
-    if (!copied.ok()) return copied;
+    TINE_RETURN_IF_ERROR(stack->Select(0, i)->CopyFrom(pictures[i]));
   }
   return stack;
 }
@@ -105,10 +105,9 @@ bool Network::on_gpu() const { return layers_->on_gpu(); }
 
 absl::StatusOr<tine::Tensor> Network::Probabilities(
     absl::Span<const tine::Tensor> pictures) const {
-  const absl::StatusOr<tine::Tensor> stack = Stack(pictures, on_gpu());
-  if (!stack.ok()) return stack.status();
+  TINE_ASSIGN_OR_RETURN(const tine::Tensor stack, Stack(pictures, on_gpu()));
   const c10::InferenceMode inference;
-  return tine::FromTorch(layers_->Run(View(*stack)));
+  return tine::FromTorch(layers_->Run(View(stack)));
 }
 
 }  // namespace vision

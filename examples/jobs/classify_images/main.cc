@@ -92,10 +92,10 @@ absl::StatusOr<Worker> Setup(Classifier classifier) {
     net = gpu_keepers::Borrow(classifier.keepers);
   }
   if (!net.ok()) return net.status();
-  absl::StatusOr<vision::Network> network =
-      vision::Network::Make(*std::move(net), tine::ThisWorker().gpu);
-  if (!network.ok()) return network.status();
-  return Worker{*std::move(network), classifier.steps};
+  TINE_ASSIGN_OR_RETURN(
+      vision::Network network,
+      vision::Network::Make(*std::move(net), tine::ThisWorker().gpu));
+  return Worker{std::move(network), classifier.steps};
 }
 
 vision::Preprocessing SetUpDecoder(vision::Preprocessing steps) {
@@ -106,9 +106,8 @@ vision::Preprocessing SetUpDecoder(vision::Preprocessing steps) {
 absl::StatusOr<tine::Tensor> ReadInput(const std::filesystem::path& path,
                                        const vision::Preprocessing& steps,
                                        bool recycled) {
-  const auto picture = vision::ReadPicture(path);
-  if (!picture.ok()) return picture.status();
-  return vision::Preprocess(*picture, steps, recycled);
+  TINE_ASSIGN_OR_RETURN(const auto picture, vision::ReadPicture(path));
+  return vision::Preprocess(picture, steps, recycled);
 }
 
 absl::StatusOr<tine::Tensor> Decode(const vision::Preprocessing& steps,
@@ -146,13 +145,11 @@ absl::StatusOr<Results> ClassifyDecoded(
   while (results.size() < inputs.size()) {
     const auto pass =
         absl::MakeConstSpan(inputs).subspan(results.size(), at_once);
-    const auto table = worker.network.Probabilities(pass);
-    if (!table.ok()) return table.status();
-    const auto values = table->values<const float>();
-    if (!values.ok()) return values.status();
-    const size_t classes = values->size() / pass.size();
+    TINE_ASSIGN_OR_RETURN(const auto table, worker.network.Probabilities(pass));
+    TINE_ASSIGN_OR_RETURN(const auto values, table.values<const float>());
+    const size_t classes = values.size() / pass.size();
     for (size_t i = 0; i < pass.size(); ++i) {
-      results.push_back(TopClasses(values->subspan(i * classes, classes)));
+      results.push_back(TopClasses(values.subspan(i * classes, classes)));
     }
   }
   return results;
@@ -175,10 +172,9 @@ absl::StatusOr<Results> DecodeAndClassify(
         results[next] = input.status();
       }
     }
-    absl::StatusOr<Results> pass = ClassifyDecoded(worker, inputs);
-    if (!pass.ok()) return pass.status();
+    TINE_ASSIGN_OR_RETURN(Results pass, ClassifyDecoded(worker, inputs));
     for (size_t i = 0; i < positions.size(); ++i) {
-      results[positions[i]] = std::move((*pass)[i]);
+      results[positions[i]] = std::move(pass[i]);
     }
   }
   return results;
@@ -215,15 +211,14 @@ bool IsShardIndex(const std::filesystem::path& path) {
 // Also tells `options` what the results depend on.
 absl::StatusOr<vision::ResNet> LoadModel(const std::filesystem::path& path,
                                          tine::BatchOptions& options) {
-  absl::StatusOr<tine::TensorFile> file = tine::ReadSafetensors(path);
-  if (!file.ok()) return file.status();
+  TINE_ASSIGN_OR_RETURN(tine::TensorFile file, tine::ReadSafetensors(path));
   if (IsShardIndex(path)) {
     // An index stays the same when the weights in a shard change.
-    options.model_tensors = file->tensors;
+    options.model_tensors = file.tensors;
   } else {
     options.model_files = {path};
   }
-  return vision::MakeResNet(std::move(file->tensors));
+  return vision::MakeResNet(std::move(file.tensors));
 }
 
 absl::StatusOr<tine::BatchReport> RunJob(const tine::Context& context,
@@ -258,9 +253,8 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
     return absl::InvalidArgumentError(absl::StrCat(
         "Give --crop from 1 to --resize, and --resize up to ", kLargestResize));
   }
-  if (absl::Status chosen = ChooseWorkers(options); !chosen.ok()) return chosen;
-  absl::StatusOr<vision::ResNet> net = LoadModel(path, options);
-  if (!net.ok()) return net.status();
+  TINE_RETURN_IF_ERROR(ChooseWorkers(options));
+  TINE_ASSIGN_OR_RETURN(vision::ResNet net, LoadModel(path, options));
   malloc_trim(0);  // Folding left megabytes of free heap.
 
   options.extensions = {".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
@@ -269,10 +263,10 @@ absl::StatusOr<tine::BatchReport> Run(const tine::Context& context) {
                       {"interpolation", interpolation}};
   // A GPU rounds differently, so its results are not mixed with a CPU's.
   if (!options.pool.gpus.empty()) options.settings["device"] = "cuda";
-  const auto keepers = gpu_keepers::Launch<vision::ResNet, &vision::CopyToGpu>(
-      context, gpu_keepers::CountFor(options.pool), *net);
-  if (!keepers.ok()) return keepers.status();
-  const Classifier classifier{*std::move(net), steps, keepers->addresses};
+  TINE_ASSIGN_OR_RETURN(const auto keepers,
+                        gpu_keepers::Launch<vision::ResNet, &vision::CopyToGpu>(
+                            context, gpu_keepers::CountFor(options.pool), net));
+  const Classifier classifier{std::move(net), steps, keepers.addresses};
   absl::StatusOr<tine::BatchReport> report =
       RunJob(context, options, classifier);
   // A record may know a sharded model by its index alone, as those of the first

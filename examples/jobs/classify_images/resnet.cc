@@ -179,9 +179,8 @@ absl::StatusOr<ResNet> MakeResNet(std::map<std::string, Tensor> state_dict) {
 
 absl::StatusOr<ResNet> CopyToGpu(int gpu, ResNet net) {
   for (Tensor* weight : WeightsOf(net)) {
-    absl::StatusOr<Tensor> copy = weight->To(tine::Device::Cuda(gpu));
-    if (!copy.ok()) return copy.status();
-    *weight = *std::move(copy);
+    TINE_ASSIGN_OR_RETURN(Tensor copy, weight->To(tine::Device::Cuda(gpu)));
+    *weight = std::move(copy);
   }
   return net;
 }

@@ -44,14 +44,13 @@ template <typename Weights, auto kLoad, typename... Arguments>
 absl::Status Keep(int gpu, const tine::Sender<bool>& ready,
                   const tine::Receiver<Request<Weights>>& requests,
                   Arguments... arguments) {
-  const absl::StatusOr<Weights> weights = kLoad(gpu, std::move(arguments)...);
-  if (!weights.ok()) return weights.status();
-  if (absl::Status status = ready.Send(true); !status.ok()) return status;
+  TINE_ASSIGN_OR_RETURN(const Weights weights,
+                        kLoad(gpu, std::move(arguments)...));
+  TINE_RETURN_IF_ERROR(ready.Send(true));
   while (true) {
-    const absl::StatusOr<Request<Weights>> request = requests.Receive();
-    if (!request.ok()) return request.status();
+    TINE_ASSIGN_OR_RETURN(const Request<Weights> request, requests.Receive());
     // The worker that asked may have died since.
-    request->Send(*weights).IgnoreError();
+    request.Send(weights).IgnoreError();
   }
 }
 
@@ -64,17 +63,16 @@ absl::StatusOr<Keepers<Weights>> Launch(tine::Context context, int gpus,
   Keepers<Weights> keepers;
   std::vector<tine::Receiver<bool>> loaded;
   for (int gpu = 0; gpu < gpus; ++gpu) {
-    const auto ready = tine::MakeChannel<bool>();
-    if (!ready.ok()) return ready.status();
-    const auto requests = tine::MakeChannel<Request<Weights>>();
-    if (!requests.ok()) return requests.status();
-    absl::StatusOr<tine::Process<void>> process =
+    TINE_ASSIGN_OR_RETURN(const auto ready, tine::MakeChannel<bool>());
+    TINE_ASSIGN_OR_RETURN(const auto requests,
+                          tine::MakeChannel<Request<Weights>>());
+    TINE_ASSIGN_OR_RETURN(
+        tine::Process<void> process,
         tine::Launch(context, &Keep<Weights, kLoad, Arguments...>, gpu,
-                     ready->sender, requests->receiver, arguments...);
-    if (!process.ok()) return process.status();
-    keepers.processes.push_back(*std::move(process));
-    keepers.addresses.push_back(requests->sender);
-    loaded.push_back(ready->receiver);
+                     ready.sender, requests.receiver, arguments...));
+    keepers.processes.push_back(std::move(process));
+    keepers.addresses.push_back(requests.sender);
+    loaded.push_back(ready.receiver);
   }
   for (size_t gpu = 0; gpu < loaded.size(); ++gpu) {
     if (const absl::Status ready = loaded[gpu].Receive().status();
@@ -90,11 +88,11 @@ absl::StatusOr<Keepers<Weights>> Launch(tine::Context context, int gpus,
 template <typename Weights>
 absl::StatusOr<Weights> Borrow(const Addresses<Weights>& addresses) {
   const int gpu = tine::ThisWorker().gpu.value_or(0);
-  absl::StatusOr<tine::Channel<Weights>> reply = tine::MakeChannel<Weights>();
-  if (!reply.ok()) return reply.status();
-  const absl::Status asked = addresses[gpu].Send(reply->sender);
-  reply->sender.Close();
-  absl::StatusOr<Weights> weights = reply->receiver.Receive();
+  TINE_ASSIGN_OR_RETURN(tine::Channel<Weights> reply,
+                        tine::MakeChannel<Weights>());
+  const absl::Status asked = addresses[gpu].Send(reply.sender);
+  reply.sender.Close();
+  absl::StatusOr<Weights> weights = reply.receiver.Receive();
   if (!absl::IsOutOfRange(weights.status())) return weights;
   return absl::AbortedError(absl::StrCat(
       "The process that holds the weights on cuda:", gpu, " did not send them",

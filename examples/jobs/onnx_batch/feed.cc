@@ -80,9 +80,8 @@ absl::Status PadToFixedLength(const Batching& batching, Row& row) {
         row[i].shape()[0] != length) {
       continue;
     }
-    const auto padded = Padded(row[i], fixed, batching.pad_values[i]);
-    if (!padded.ok()) return padded.status();
-    row[i] = *padded;
+    TINE_ASSIGN_OR_RETURN(row[i],
+                          Padded(row[i], fixed, batching.pad_values[i]));
   }
   return absl::OkStatus();
 }
@@ -151,17 +150,16 @@ std::vector<std::string> NeededColumns(const Plan& plan) {
 absl::StatusOr<Row> FeedRow(const Plan& plan, const arrow::RecordBatch& table,
                             int64_t row) {
   const std::vector<Port>& inputs = plan.batching.session->inputs();
-  const absl::StatusOr<Tokens> tokens =
-      plan.tokenizer ? TokensOf(plan, table, row) : Tokens();
-  if (!tokens.ok()) return tokens.status();
+  TINE_ASSIGN_OR_RETURN(const Tokens tokens,
+                        plan.tokenizer ? TokensOf(plan, table, row) : Tokens());
 
   Row cells(inputs.size());
   const auto make_cell = [&](size_t i) -> absl::StatusOr<Tensor> {
     const Feed& feed = plan.feeds[i];
     if (feed.source == Feed::Source::kTokenizer) {
-      if (feed.column == kIds) return Integers(tokens->ids, inputs[i]);
-      if (feed.column == kTypeIds) return Integers(tokens->type_ids, inputs[i]);
-      return Default(feed, tokens->ids.size(), inputs[i]);
+      if (feed.column == kIds) return Integers(tokens.ids, inputs[i]);
+      if (feed.column == kTypeIds) return Integers(tokens.type_ids, inputs[i]);
+      return Default(feed, tokens.ids.size(), inputs[i]);
     }
     if (feed.source == Feed::Source::kColumnOrDefault &&
         !FindColumn(table, feed.column)) {
@@ -172,13 +170,10 @@ absl::StatusOr<Row> FeedRow(const Plan& plan, const arrow::RecordBatch& table,
   // Begins with the token ids, since the defaults have their length.
   for (size_t step = 0; step < inputs.size(); ++step) {
     const size_t i = (plan.ids.value_or(0) + step) % inputs.size();
-    const absl::StatusOr<Tensor> cell = make_cell(i);
-    if (!cell.ok()) return cell.status();
-    cells[i] = *cell;
+    TINE_ASSIGN_OR_RETURN(cells[i], make_cell(i));
   }
 
-  const absl::Status padded = PadToFixedLength(plan.batching, cells);
-  if (!padded.ok()) return padded;
+  TINE_RETURN_IF_ERROR(PadToFixedLength(plan.batching, cells));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (Fits(cells[i], inputs[i])) continue;
     const bool is_text = plan.feeds[i].source == Feed::Source::kTokenizer;

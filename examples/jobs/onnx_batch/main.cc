@@ -114,10 +114,9 @@ absl::StatusOr<Settings> SettingsFromFlags(const tine::BatchOptions& options) {
 absl::StatusOr<std::vector<std::filesystem::path>> ModelFiles(
     const Settings& settings) {
   std::ifstream model(settings.model);
-  const auto external = ExternalDataFiles(model);
-  if (!external.ok()) return external.status();
+  TINE_ASSIGN_OR_RETURN(const auto external, ExternalDataFiles(model));
   std::vector<std::filesystem::path> files = {settings.model};
-  for (const std::string& location : *external) {
+  for (const std::string& location : external) {
     files.push_back(settings.model.parent_path() / location);
   }
   if (!settings.tokenizer.empty()) files.push_back(settings.tokenizer);
@@ -157,25 +156,20 @@ tine::Context ServerContext() {
 
 absl::StatusOr<tine::BatchReport> Run() {
   tine::BatchOptions options = tine::BatchOptionsFromFlags();
-  const absl::StatusOr<Settings> settings = SettingsFromFlags(options);
-  if (!settings.ok()) return settings.status();
+  TINE_ASSIGN_OR_RETURN(const Settings settings, SettingsFromFlags(options));
 
-  const absl::StatusOr<tine::ForkServer> server =
-      tine::LaunchForkServer(ServerContext(), &Preload, *settings);
-  if (!server.ok()) return server.status();
-  auto asked = tine::Launch(server->context(), &AskModelNeeds);
-  if (!asked.ok()) return asked.status();
-  const absl::StatusOr<ModelNeeds> needs = asked->Join();
-  if (!needs.ok()) return needs.status();
-  const auto files = ModelFiles(*settings);
-  if (!files.ok()) return files.status();
-
-  options.model_files = *files;
-  options.settings = RecordedSettings(*settings);
-  options.batch_size = WindowRows(*needs, options.pool);
-  options.id_column = settings->id_column;
-  options.columns = needs->columns;
-  return tine::RunTableJob(server->context(), options, &ProcessWindow,
+  TINE_ASSIGN_OR_RETURN(
+      const tine::ForkServer server,
+      tine::LaunchForkServer(ServerContext(), &Preload, settings));
+  TINE_ASSIGN_OR_RETURN(auto asked,
+                        tine::Launch(server.context(), &AskModelNeeds));
+  TINE_ASSIGN_OR_RETURN(const ModelNeeds needs, asked.Join());
+  TINE_ASSIGN_OR_RETURN(options.model_files, ModelFiles(settings));
+  options.settings = RecordedSettings(settings);
+  options.batch_size = WindowRows(needs, options.pool);
+  options.id_column = settings.id_column;
+  options.columns = needs.columns;
+  return tine::RunTableJob(server.context(), options, &ProcessWindow,
                            &SetUpWorker);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tine/examples/jobs/onnx_batch/model/session.h"
+#include "tine/tine.h"
 
 namespace onnx_batch {
 namespace {
@@ -131,10 +132,9 @@ absl::Status PlanOutputs(const std::vector<Port>& all, Plan& plan) {
   if (outputs.empty()) outputs = all;
   if (outputs.empty()) return Invalid("The model has no outputs");
   if (plan.settings.gives_embedding()) {
-    const absl::StatusOr<Port> output =
-        EmbeddingOutput(outputs, plan.settings.pooling);
-    if (!output.ok()) return output.status();
-    outputs = {*output};
+    TINE_ASSIGN_OR_RETURN(const Port output,
+                          EmbeddingOutput(outputs, plan.settings.pooling));
+    outputs = {output};
   }
   const std::string& id = plan.settings.id_column;
   if (plan.settings.gives_embedding() ? id == "embedding"
@@ -158,18 +158,15 @@ absl::StatusOr<Plan> MakePlan(const Settings& settings) {
   Plan plan;
   plan.settings = settings;
   if (!settings.tokenizer.empty()) {
-    absl::StatusOr<Tokenizer> tokenizer =
-        ReadTokenizer(settings.tokenizer, settings.max_length);
-    if (!tokenizer.ok()) return tokenizer.status();
-    plan.tokenizer = *std::move(tokenizer);
+    TINE_ASSIGN_OR_RETURN(
+        plan.tokenizer, ReadTokenizer(settings.tokenizer, settings.max_length));
   }
-  const absl::StatusOr<const Session*> session =
-      Session::Open(settings.model, settings.threads);
-  if (!session.ok()) return session.status();
-  plan.batching.session = *session;
-  absl::Status status = PlanBatchSize((*session)->inputs(), plan);
-  status.Update(PlanFeeds((*session)->inputs(), plan));
-  status.Update(PlanOutputs((*session)->outputs(), plan));
+  TINE_ASSIGN_OR_RETURN(const Session* session,
+                        Session::Open(settings.model, settings.threads));
+  plan.batching.session = session;
+  absl::Status status = PlanBatchSize(session->inputs(), plan);
+  status.Update(PlanFeeds(session->inputs(), plan));
+  status.Update(PlanOutputs(session->outputs(), plan));
   if (!status.ok()) return status;
   return plan;
 }

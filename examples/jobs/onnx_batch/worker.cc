@@ -40,20 +40,17 @@ absl::StatusOr<Results> RunRows(Batcher& batcher,
   const auto& mask = plan->batching.mask;
   Results results(plan->batching.outputs.size(),
                   std::vector<tine::Tensor>(rows.size()));
-  const absl::Status status =
-      batcher.Run(rows, [&](size_t row, const Row& outputs) {
-        for (size_t i = 0; i < outputs.size(); ++i) {
-          const absl::StatusOr<tine::Tensor> result =
-              settings.gives_embedding()
-                  ? Embedding(outputs[i], mask ? &rows[row][*mask] : nullptr,
-                              settings.pooling, settings.normalize)
-                  : outputs[i];
-          if (!result.ok()) return result.status();
-          results[i][row] = *result;
-        }
-        return absl::OkStatus();
-      });
-  if (!status.ok()) return status;
+  TINE_RETURN_IF_ERROR(batcher.Run(rows, [&](size_t row, const Row& outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      TINE_ASSIGN_OR_RETURN(
+          results[i][row],
+          settings.gives_embedding()
+              ? Embedding(outputs[i], mask ? &rows[row][*mask] : nullptr,
+                          settings.pooling, settings.normalize)
+              : outputs[i]);
+    }
+    return absl::OkStatus();
+  }));
   return results;
 }
 
@@ -70,9 +67,8 @@ void ReportLessSharing(Batcher::Sharing sharing) {
 }  // namespace
 
 absl::Status Preload(const Settings& settings) {
-  absl::StatusOr<Plan> made = MakePlan(settings);
-  if (!made.ok()) return made.status();
-  plan = new Plan(*std::move(made));
+  TINE_ASSIGN_OR_RETURN(Plan made, MakePlan(settings));
+  plan = new Plan(std::move(made));
   // Loading has freed about as much memory as the weights take.
   malloc_trim(0);
   return absl::OkStatus();
@@ -97,9 +93,8 @@ absl::StatusOr<std::shared_ptr<arrow::RecordBatch>> ProcessWindow(
     Batcher& batcher, const std::shared_ptr<arrow::RecordBatch>& table) {
   std::vector<Row> rows;
   for (int64_t i = 0; i < table->num_rows(); ++i) {
-    absl::StatusOr<Row> row = FeedRow(*plan, *table, i);
-    if (!row.ok()) return row.status();
-    rows.push_back(*std::move(row));
+    TINE_ASSIGN_OR_RETURN(Row row, FeedRow(*plan, *table, i));
+    rows.push_back(std::move(row));
   }
   const Batcher::Sharing sharing = batcher.sharing();
   const absl::StatusOr<Results> results = RunRows(batcher, rows);
@@ -110,12 +105,12 @@ absl::StatusOr<std::shared_ptr<arrow::RecordBatch>> ProcessWindow(
   arrow::ArrayVector columns;
   for (size_t i = 0; i < results->size(); ++i) {
     const Port& output = plan->batching.outputs[i];
-    const auto column = ColumnOf((*results)[i], FixedAxes(output));
-    if (!column.ok()) return column.status();
+    TINE_ASSIGN_OR_RETURN(const auto column,
+                          ColumnOf((*results)[i], FixedAxes(output)));
     fields.push_back(arrow::field(
         plan->settings.gives_embedding() ? "embedding" : output.name,
-        (*column)->type()));
-    columns.push_back(*column);
+        column->type()));
+    columns.push_back(column);
   }
   return arrow::RecordBatch::Make(arrow::schema(fields), table->num_rows(),
                                   columns);

@@ -53,10 +53,9 @@ absl::StatusOr<at::Device> Setup(
   const auto gpu = tine::ThisWorker().gpu;
   if (!gpu) return at::Device(at::kCPU);
   if (!keepers.empty()) {
-    const auto shared = gpu_keepers::Borrow(keepers);
-    if (!shared.ok()) return shared.status();
+    TINE_ASSIGN_OR_RETURN(const auto shared, gpu_keepers::Borrow(keepers));
     for (const auto& [name, parameter] : model->named_parameters()) {
-      parameter.set_data(shared->at(name));
+      parameter.set_data(shared.at(name));
     }
   }
   const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(*gpu));
@@ -110,9 +109,9 @@ absl::StatusOr<tine::BatchReport> Run() {
   if (path.empty() || (device != "cpu" && device != "cuda")) {
     return absl::InvalidArgumentError("Give --model, and --device=cpu or cuda");
   }
-  const absl::StatusOr<tine::ForkServer> server =
-      tine::LaunchForkServer(tine::ContextFromFlags(), &Preload, path);
-  if (!server.ok()) return server.status();
+  TINE_ASSIGN_OR_RETURN(
+      const tine::ForkServer server,
+      tine::LaunchForkServer(tine::ContextFromFlags(), &Preload, path));
 
   tine::BatchOptions options = tine::BatchOptionsFromFlags();
   options.model_files = {path};
@@ -126,11 +125,12 @@ absl::StatusOr<tine::BatchReport> Run() {
       options.pool.gpus.push_back(static_cast<int>(gpu));
     }
   }
-  const auto keepers = gpu_keepers::Launch<tine::TorchWeights, &CopyParameters>(
-      server->context(), gpu_keepers::CountFor(options.pool));
-  if (!keepers.ok()) return keepers.status();
-  return tine::RunBatchJob(server->context(), options, &Predict, &Setup,
-                           keepers->addresses);
+  TINE_ASSIGN_OR_RETURN(
+      const auto keepers,
+      gpu_keepers::Launch<tine::TorchWeights, &CopyParameters>(
+          server.context(), gpu_keepers::CountFor(options.pool)));
+  return tine::RunBatchJob(server.context(), options, &Predict, &Setup,
+                           keepers.addresses);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A channel's two ends, without their type: a socket pair, used one way.
+// A channel's two ends, without their type. shared_state.h says how they work.
 
 #ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_ENDS_H_
 #define TINE_LAUNCHER_CHANNEL_INTERNAL_ENDS_H_
@@ -15,27 +15,41 @@
 
 namespace tine::internal {
 
+class Receiving;
+class Sending;
+
 // A timeout; or nothing for TrySend and TryReceive, which must not block.
 using OptionalTimeout = std::optional<absl::Duration>;
+
+// An end as it travels. A closed one has no socket.
+struct EndParts {
+  std::shared_ptr<Descriptor> socket = nullptr;
+  std::shared_ptr<Descriptor> memory = nullptr;
+  Quota quota = {};
+
+  static constexpr auto kTineFields =
+      std::tuple(&EndParts::socket, &EndParts::memory, &EndParts::quota);
+};
 
 struct SendingEnd {
   absl::Status Send(ValueWriter write, OptionalTimeout timeout) const;
   absl::StatusOr<int> PollableFd() const;
 
-  std::shared_ptr<Descriptor> socket = nullptr;
-  Quota quota = {};
+  EndParts TineGetState() const;
+  static absl::StatusOr<SendingEnd> TineFromState(EndParts parts);
 
-  static constexpr auto kTineFields =
-      std::tuple(&SendingEnd::socket, &SendingEnd::quota);
+  std::shared_ptr<Sending> end = nullptr;
 };
 
 struct ReceivingEnd {
   absl::Status Receive(ValueReader read, OptionalTimeout timeout) const;
   absl::StatusOr<int> PollableFd() const;
+  bool is_usable() const;
 
-  std::shared_ptr<Descriptor> socket = nullptr;
+  EndParts TineGetState() const;
+  static absl::StatusOr<ReceivingEnd> TineFromState(EndParts parts);
 
-  static constexpr auto kTineFields = std::tuple(&ReceivingEnd::socket);
+  std::shared_ptr<Receiving> end = nullptr;
 };
 
 struct ChannelEnds {

@@ -75,10 +75,9 @@ absl::StatusOr<Quota> SetQuota(int sending, int receiving, int capacity) {
       most, ". Send batches, or raise net.core.wmem_max with sysctl"));
 }
 
-bool HasRoom(int sending, const Quota& quota) {
+int CountPackets(int sending, const Quota& quota) {
   // A packet that is being freed is still charged a byte.
-  return Charged(sending) + quota.packet_cost / 2 <
-         int64_t{quota.capacity} * quota.packet_cost;
+  return (Charged(sending) + quota.packet_cost / 2) / quota.packet_cost;
 }
 
 }  // namespace tine::internal

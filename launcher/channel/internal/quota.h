@@ -29,8 +29,8 @@ struct Quota {
 // the largest packet size with which they fit.
 absl::StatusOr<Quota> SetQuota(int sending, int receiving, int capacity);
 
-// Whether fewer than `quota.capacity` messages wait in the socket.
-bool HasRoom(int sending, const Quota& quota);
+// How many packets wait in the socket.
+int CountPackets(int sending, const Quota& quota);
 
 }  // namespace tine::internal
 

@@ -1,5 +1,6 @@
-// Keeps other senders of a channel, in any process, from coming between HasRoom
-// and the send.
+// Keeps other senders of a channel, in any process, from coming between the
+// check for room and the packet. Receivers take it on their own socket, in the
+// one case in which they must take turns.
 
 #ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_SENDERS_LOCK_H_
 #define TINE_LAUNCHER_CHANNEL_INTERNAL_SENDERS_LOCK_H_

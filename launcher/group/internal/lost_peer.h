@@ -1,5 +1,5 @@
-// The error of a barrier or a mutex whose peer has gone. It is marked, so that
-// a group can report the rank that went and not the one that noticed.
+// The error of a barrier, mutex or semaphore whose peer has gone. It is marked,
+// so that a group can report the rank that went and not the one that noticed.
 
 #ifndef TINE_LAUNCHER_GROUP_INTERNAL_LOST_PEER_H_
 #define TINE_LAUNCHER_GROUP_INTERNAL_LOST_PEER_H_

@@ -53,10 +53,18 @@ void PeerTable::Leave(uint32_t slot) {
   if (slot < kSlots) owners_[slot].store(0);
 }
 
-std::optional<pid_t> PeerTable::FindLost(const Descriptor& file) const {
+std::optional<pid_t> PeerTable::FindLost(
+    const Descriptor& file, absl::FunctionRef<bool(uint32_t)> known_alive) {
   const uint32_t used = std::min(used_.load(), kSlots);
-  for (uint32_t slot = 0; slot < used; ++slot) {
-    if (owners_[slot].load() == 0) continue;
+  const uint32_t first = next_to_check_.load();
+  int asked = 0;
+  for (uint32_t step = 0; step < used; ++step) {
+    const uint32_t slot = (first + step) % used;
+    if (owners_[slot].load() == 0 || known_alive(slot)) continue;
+    if (++asked > kLocksPerCheck) {
+      next_to_check_.store(slot);
+      break;
+    }
     // Unlike F_OFD_GETLK, this sees the caller's own lock too.
     struct flock lock = LockOn(slot);
     if (fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK) {

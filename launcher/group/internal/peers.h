@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/core/os/internal/descriptor.h"
@@ -29,6 +30,9 @@ class PeerTable {
   static constexpr uint32_t kSlots = 1 << 14;
   // The owner of a slot whose barrier is still on its way.
   static constexpr pid_t kUnknown = -1;
+  // The kernel walks all of a file's locks to find one, so to ask about every
+  // slot at once would take quadratic time.
+  static constexpr int kLocksPerCheck = 128;
 
   // Opens the barrier's file again, for a new file description that holds no
   // slot yet.
@@ -38,12 +42,16 @@ class PeerTable {
   absl::StatusOr<uint32_t> Join(const Descriptor& own, pid_t owner);
   // Gives up a slot on purpose, so that FindLost does not report its closing.
   void Leave(uint32_t slot);
-  // The owner of a slot whose description closed without Leave, if there is
-  // one.
-  std::optional<pid_t> FindLost(const Descriptor& file) const;
+  // The owner of a slot whose description closed without Leave, if it finds
+  // one. It passes over the slots that are `known_alive`, and asks the kernel
+  // about kLocksPerCheck of the rest. The next call, in any process, goes on
+  // from there.
+  std::optional<pid_t> FindLost(const Descriptor& file,
+                                absl::FunctionRef<bool(uint32_t)> known_alive);
 
  private:
   std::atomic<uint32_t> used_;
+  std::atomic<uint32_t> next_to_check_;
   std::atomic<pid_t> owners_[kSlots];
 };
 

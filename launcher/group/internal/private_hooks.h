@@ -1,4 +1,5 @@
-// Sending a barrier, an event or a mutex without making its hooks public.
+// Sending a barrier, an event, a mutex or a semaphore without making its hooks
+// public.
 
 #ifndef TINE_LAUNCHER_GROUP_INTERNAL_PRIVATE_HOOKS_H_
 #define TINE_LAUNCHER_GROUP_INTERNAL_PRIVATE_HOOKS_H_

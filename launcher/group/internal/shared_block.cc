@@ -1,14 +1,8 @@
 #include "tine/launcher/group/internal/shared_block.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <climits>
-#include <ctime>
 #include <new>
 
 #include "absl/strings/str_cat.h"
@@ -19,10 +13,10 @@
 namespace tine::internal {
 
 absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Create(
-    size_t size) try {
+    size_t size, size_t unreserved) try {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
                         CreateMemoryFile("tine-sync", size, OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size));
+  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size - unreserved));
   return Open(std::move(file), size);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -45,22 +39,11 @@ absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Open(
 absl::Status CheckUsable(const SharedBlock* block) try {
   if (block != nullptr && block->file->get() >= 0) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "This barrier, event or mutex is empty, or was inherited by fork. Get "
-      "one from its Make function, and pass it to children as an argument");
+      "This barrier, event, mutex or semaphore is empty, or was inherited by "
+      "fork. Get one from its Make function, and pass it to children as an "
+      "argument");
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
-}
-
-void SleepWhile(const std::atomic<uint32_t>& word, uint32_t seen,
-                Deadline deadline) {
-  const timespec left = absl::ToTimespec(std::max(
-      absl::FromChrono(deadline - Clock::now()), absl::ZeroDuration()));
-  syscall(SYS_futex, &word, FUTEX_WAIT, seen,
-          deadline == kNever ? nullptr : &left, nullptr, 0);
-}
-
-void WakeAll(const std::atomic<uint32_t>& word) {
-  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 absl::Status TimeoutError(std::string_view what, absl::Duration timeout) {

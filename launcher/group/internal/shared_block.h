@@ -1,12 +1,10 @@
-// The shared memory behind a barrier, an event or a mutex, and waiting on it.
+// The shared memory behind a barrier, an event, a mutex or a semaphore.
 // It is not a tensor, so that Share and Freeze cannot copy it.
 
 #ifndef TINE_LAUNCHER_GROUP_INTERNAL_SHARED_BLOCK_H_
 #define TINE_LAUNCHER_GROUP_INTERNAL_SHARED_BLOCK_H_
 
-#include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -21,8 +19,10 @@
 namespace tine::internal {
 
 struct SharedBlock {
-  // Makes a block of `size` bytes of zeros.
-  static absl::StatusOr<std::shared_ptr<SharedBlock>> Create(size_t size);
+  // Makes a block of `size` bytes of zeros. The last `unreserved` of them get
+  // no pages yet; call ReservePages before using those.
+  static absl::StatusOr<std::shared_ptr<SharedBlock>> Create(
+      size_t size, size_t unreserved = 0);
   static absl::StatusOr<std::shared_ptr<SharedBlock>> Open(DescriptorPtr file,
                                                            size_t size);
 
@@ -37,12 +37,6 @@ struct SharedBlock {
 
 // An error if `block` is null, or was inherited by fork.
 absl::Status CheckUsable(const SharedBlock* block);
-
-// Sleeps on a futex while `word` equals `seen`, at most until `deadline`. It
-// may wake early.
-void SleepWhile(const std::atomic<uint32_t>& word, uint32_t seen,
-                Deadline deadline);
-void WakeAll(const std::atomic<uint32_t>& word);
 
 // kDeadlineExceeded: "<what> after <timeout>".
 absl::Status TimeoutError(std::string_view what, absl::Duration timeout);

@@ -7,6 +7,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 
 namespace tine {
 namespace {
@@ -50,6 +51,22 @@ std::optional<Failure> FailureOf(const absl::Status& status) {
                  number()};
 }
 
+std::string ExitInfo::ToString() const {
+  return absl::StrCat(internal::DescribeExit(*this), " (CPU time ",
+                      absl::FormatDuration(cpu_time), ", peak memory ",
+                      peak_memory_bytes >> 20, " MiB)");
+}
+
+std::string Failure::ToString() const {
+  const std::string process = absl::StrCat("process ", pid);
+  if (kind == Kind::kCrashed) {
+    return absl::StrCat("crashed: ", process, " ",
+                        internal::DescribeExit({exit_code, signal}));
+  }
+  return absl::StrCat(kind == Kind::kTimedOut ? "timed out" : "cancelled",
+                      pid == 0 ? "" : " in " + process);
+}
+
 namespace internal {
 
 absl::Status FailureStatus(const Failure& failure, std::string_view message) {
@@ -69,7 +86,14 @@ absl::Status WithoutFailure(absl::Status status) {
   return status;
 }
 
+bool IsFault(const absl::Status& status) {
+  const int signal = FailureOf(status).value_or(Failure()).signal;
+  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE ||
+         signal == SIGILL || signal == SIGABRT;
+}
+
 std::string DescribeExit(const ExitInfo& exit) {
+  if (exit.out_of_memory) return "was killed by SIGKILL for lack of memory";
   if (exit.signal != 0) return "was killed by " + SignalName(exit.signal);
   if (exit.exit_code < 0) return "ended with an unknown status";
   return absl::StrCat("exited with code ", exit.exit_code);

@@ -19,6 +19,10 @@ absl::Status FailureStatus(const Failure& failure, std::string_view message);
 // a child of its own, and that must not look like its own crash.
 absl::Status WithoutFailure(absl::Status status);
 
+// Whether `status` is that of a crash by a signal that comes of a bug, and not
+// of stopping the process.
+bool IsFault(const absl::Status& status);
+
 // Completes a sentence about a process: "was killed by SIGSEGV", "exited with
 // code 3".
 std::string DescribeExit(const ExitInfo& exit);

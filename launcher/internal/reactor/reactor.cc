@@ -20,6 +20,7 @@
 #include "tine/core/os/internal/status.h"
 #include "tine/core/os/internal/thread.h"
 #include "tine/core/os/internal/witness.h"
+#include "tine/launcher/internal/transport/socket_io.h"
 
 namespace tine::internal {
 namespace {
@@ -42,11 +43,6 @@ void CheckLock(bool holds, const char* message) {
   if (!kChecksLock || this_thread_holds_lock == holds) return;
   std::fputs(message, stderr);
   std::abort();
-}
-
-absl::StatusOr<DescriptorPtr> MakeEpoll() {
-  return Descriptor::Open(OnFork::kClose, "make an epoll instance",
-                          [] { return epoll_create1(EPOLL_CLOEXEC); });
 }
 
 absl::StatusOr<DescriptorPtr> MakeInterrupt() {
@@ -97,18 +93,51 @@ void Reactor::Lock::lock() {
 }
 
 void Reactor::Lock::unlock() {
+  std::vector<std::shared_ptr<const void>> to_free = std::move(Get().to_free_);
   this_thread_holds_lock = false;
   held_.unlock();
+  to_free.clear();
   pthread_setcancelstate(cancel_state_, nullptr);
 }
 
-Reactor::Reactor() {
-  pthread_condattr_t monotonic;
-  pthread_condattr_init(&monotonic);
-  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-  pthread_cond_init(&events_handled_, &monotonic);
-  pthread_condattr_destroy(&monotonic);
-}
+// A thread in RunUntil. It is in the reactor's list for as long as it lives.
+class Reactor::Waiter {
+ public:
+  Waiter(Reactor& reactor, absl::FunctionRef<bool()> done)
+      : done(done), next(reactor.waiters_), reactor_(reactor) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&woken, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    reactor.waiters_ = this;
+  }
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+
+  // If no one is left driving, one successor is woken to do so.
+  ~Waiter() {
+    Waiter** link = &reactor_.waiters_;
+    while (*link != this) link = &(*link)->next;
+    *link = next;
+    pthread_cond_destroy(&woken);
+    if (reactor_.driver_ == this) {
+      reactor_.driver_ = nullptr;
+      reactor_.SetBackgroundListening(true);
+    }
+    if (reactor_.driver_ == nullptr && reactor_.waiters_ != nullptr) {
+      pthread_cond_signal(&reactor_.waiters_->woken);
+    }
+  }
+
+  const absl::FunctionRef<bool()> done;
+  Waiter* next;
+  // Not a std::condition_variable, in which a cancelled thread may abort.
+  pthread_cond_t woken = {};
+
+ private:
+  Reactor& reactor_;
+};
 
 void Reactor::AssertHeld() {
   CheckLock(true, "tine: this thread does not hold the reactor's lock\n");
@@ -228,42 +257,39 @@ void Reactor::Recover(int timeout_ms) {
 }
 
 bool Reactor::RunUntil(Lock& lock, absl::FunctionRef<bool()> done,
-                       Deadline deadline, Deadline awake_until) {
+                       Deadline deadline) {
   AssertHeld();
   if (done()) return true;
-  while (driven_) {
-    if (!WaitForDriver(lock, deadline)) {
-      HandleEvents(lock, 0);
-      return done();
+  if (deadline == kNever || Clock::now() < deadline) {
+    Waiter waiter(*this, done);
+    while (driver_ != nullptr && WaitForDriver(lock, waiter, deadline)) {
+      if (done()) return true;
     }
-    if (done()) return true;
+    if (driver_ == nullptr && !done()) {
+      driver_ = &waiter;
+      SetBackgroundListening(false);
+      do {
+        HandleEvents(lock, MillisecondsUntil(deadline));
+        if (done()) return true;
+      } while (deadline == kNever || Clock::now() < deadline);
+      return false;
+    }
   }
-  driven_ = true;
-  SetBackgroundListening(false);
-  const absl::Cleanup stop_driving = [this] {
-    driven_ = false;
-    SetBackgroundListening(true);
-    pthread_cond_broadcast(&events_handled_);
-  };
-  do {
-    HandleEvents(lock,
-                 Clock::now() < awake_until ? 0 : MillisecondsUntil(deadline));
-    if (done()) return true;
-  } while (deadline == kNever || Clock::now() < deadline);
-  return false;
+  if (!done()) HandleEvents(lock, 0);
+  return done();
 }
 
-bool Reactor::WaitForDriver(Lock& lock, Deadline deadline) {
+bool Reactor::WaitForDriver(Lock& lock, Waiter& waiter, Deadline deadline) {
   pthread_setcancelstate(lock.cancel_state_, nullptr);
   const absl::Cleanup defer_again = [] {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
   };
   pthread_mutex_t* mutex = mutex_.native_handle();
   if (deadline == kNever) {
-    return pthread_cond_wait(&events_handled_, mutex) == 0;
+    return pthread_cond_wait(&waiter.woken, mutex) == 0;
   }
   const timespec when = ToTimespec(deadline);
-  return pthread_cond_timedwait(&events_handled_, mutex, &when) == 0;
+  return pthread_cond_timedwait(&waiter.woken, mutex, &when) == 0;
 }
 
 // Only the thread that drives may pass a timeout, and so sleep. Any thread may
@@ -302,8 +328,20 @@ void Reactor::HandleEvents(Lock& lock, int timeout_ms) {
 
 void Reactor::Notify() {
   AssertHeld();
-  pthread_cond_broadcast(&events_handled_);
-  if (sleeping_) eventfd_write(interrupt_->get(), 1);
+  for (Waiter* waiter = waiters_; waiter != nullptr; waiter = waiter->next) {
+    if (waiter != driver_) {
+      if (waiter->done()) pthread_cond_signal(&waiter->woken);
+    } else if (sleeping_ && waiter->done()) {
+      eventfd_write(interrupt_->get(), 1);
+    }
+  }
+}
+
+void Reactor::FreeOutsideLock(std::shared_ptr<const void> slow_to_free) {
+  AssertHeld();
+  CatchOutOfMemory([&] {
+    to_free_.push_back(std::move(slow_to_free));
+  }).IgnoreError();
 }
 
 void Reactor::FireTimers(Deadline now) {
@@ -345,7 +383,7 @@ absl::Status Reactor::StartBackgroundThread() try {
   if (background_epoll_ != nullptr) return absl::OkStatus();
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
   TINE_RETURN_IF_ERROR(
-      Control(epoll, EPOLL_CTL_ADD, epoll_, driven_ ? 0U : EPOLLIN, kClockId));
+      Control(epoll, EPOLL_CTL_ADD, epoll_, driver_ ? 0U : EPOLLIN, kClockId));
   TINE_RETURN_IF_ERROR(StartServiceThread(
       "tine-reactor", [this, epoll] { RunBackground(epoll); }));
   background_epoll_ = std::move(epoll);
@@ -365,7 +403,7 @@ void Reactor::RunBackground(const DescriptorPtr& epoll) {
   Lock lock(mutex_);
   // Another thread takes over if the program closes `epoll`.
   while (epoll == background_epoll_) {
-    if (!driven_) HandleEvents(lock, 0);
+    if (driver_ == nullptr) HandleEvents(lock, 0);
     const int fd = epoll->get();
     lock.unlock();
     epoll_event event{};

@@ -15,10 +15,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <type_traits>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -121,8 +123,6 @@ class Reactor {
     bool firing_ = false;
   };
 
-  Reactor();
-
   static Reactor& Get() { return PerProcess<Reactor>(); }
   static Lock Acquire() { return Lock(Get().mutex_); }
 
@@ -136,14 +136,18 @@ class Reactor {
 
   // Handles events until `done` is true, or returns false at `deadline`. Looks
   // for events at least once, unless `done` is true already. Releases `lock`
-  // while it sleeps. Until `awake_until` it polls and does not sleep. A thread
-  // can be cancelled while it sleeps here; it then unwinds with the lock held.
-  bool RunUntil(Lock& lock, absl::FunctionRef<bool()> done, Deadline deadline,
-                Deadline awake_until = {});
+  // while it sleeps. A thread can be cancelled while it sleeps here; it then
+  // unwinds with the lock held.
+  //
+  // Other threads call `done` too, so it must not depend on which thread asks.
+  bool RunUntil(Lock& lock, absl::FunctionRef<bool()> done, Deadline deadline);
 
-  // Wakes the threads in RunUntil to test their conditions. Call it after a
+  // Wakes those threads in RunUntil whose conditions hold. Call it after a
   // change of state that was made outside a handler.
   void Notify();
+
+  // Keeps `slow_to_free` until the lock is next released, if memory allows.
+  void FreeOutsideLock(std::shared_ptr<const void> slow_to_free);
 
   // Starts the thread "tine-reactor", if it is not running.
   absl::Status StartBackgroundThread();
@@ -153,8 +157,10 @@ class Reactor {
   void FireTimers(Deadline now);
 
  private:
-  // Sleeps until the driver has handled events, or returns false at `deadline`.
-  bool WaitForDriver(Lock& lock, Deadline deadline);
+  class Waiter;
+
+  // Sleeps until the waiter is woken, or returns false at `deadline`.
+  bool WaitForDriver(Lock& lock, Waiter& waiter, Deadline deadline);
   void HandleEvents(Lock& lock, int timeout_ms);
   void Fire(Timer& timer);
   // Has each watch learn that the program closed its descriptor.
@@ -180,11 +186,13 @@ class Reactor {
   Deadline armed_for_ = kNever;
   Timer after_loss_;
 
-  // One caller at a time drives. The others wait on `events_handled_`.
-  bool driven_ = false;
+  // The callers in RunUntil, newest first. One at a time drives, and each of
+  // the others sleeps on a condition variable of its own.
+  Waiter* waiters_ = nullptr;
+  Waiter* driver_ = nullptr;
   bool sleeping_ = false;
-  // Not a std::condition_variable, in which a cancelled thread may abort.
-  pthread_cond_t events_handled_ = {};
+
+  std::vector<std::shared_ptr<const void>> to_free_;
 
   // The background thread sleeps in an epoll of its own, which holds `epoll_`
   // and ignores it while a caller drives.

@@ -225,6 +225,12 @@ absl::Status ParsePacket(std::string_view bytes,
   return OutOfMemoryError();
 }
 
+std::optional<FrameType> FirstFrameType(std::string_view start) {
+  FrameHeader header;
+  if (!Take(start, header)) return std::nullopt;
+  return header.type;
+}
+
 void UnpackHandles(absl::Span<Frame> frames, const DescriptorPtr& socket,
                    SocketKind kind) {
   for (Frame& frame : frames) {

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +29,10 @@ enum class FrameType : uint16_t {
   kCall,
   kForkRequest,
   kTask,
+  kRun,
   kBatchItem,
+  kWake,
+  kDropStorages,
   kNoMoreTasks,
   // From a child to its parent.
   kStarted,
@@ -45,11 +49,13 @@ enum class FrameType : uint16_t {
   kItemResult,
   kItemError,
   kResultsPosted,
+  kStoragesDropped,
   kLingering,
   kGpuFailed,
   kMailboxDamaged,
   // Between the ends of a channel.
   kItem,
+  kBallast,
 };
 
 struct Frame {
@@ -91,6 +97,9 @@ absl::Status AddFrame(std::vector<Packet>& packets, FrameType type, uint64_t id,
 absl::Status ParsePacket(std::string_view bytes,
                          absl::StatusOr<std::vector<DescriptorPtr>> descriptors,
                          std::vector<Frame>& frames);
+
+// The type of the first frame in `start`, which need only hold its header.
+std::optional<FrameType> FirstFrameType(std::string_view start);
 
 // Readies the handles of frames that have just come from `socket` to be opened.
 // A frame for which that fails gets the error.

@@ -1,6 +1,7 @@
 #include "tine/launcher/internal/transport/socket_io.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -196,6 +197,18 @@ absl::StatusOr<Received> TryReceive(int socket,
   return Received::kYes;
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
+}
+
+bool NextFrameIs(FrameType type, int socket) {
+  char start[64];
+  const ssize_t size =
+      recv(socket, start, sizeof start, MSG_PEEK | MSG_DONTWAIT);
+  return size > 0 && FirstFrameType({start, static_cast<size_t>(size)}) == type;
+}
+
+absl::StatusOr<DescriptorPtr> MakeEpoll() {
+  return Descriptor::Open(OnFork::kClose, "make an epoll instance",
+                          [] { return epoll_create1(EPOLL_CLOEXEC); });
 }
 
 bool WaitFor(int fd, int16_t events, Deadline deadline) {

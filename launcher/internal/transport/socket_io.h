@@ -46,6 +46,11 @@ enum class Received : uint8_t { kYes, kNothingYet, kEnd };
 // there is no memory for a message, its frame has that error.
 absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames);
 
+// Whether a packet waits that starts with such a frame. It stays in the socket.
+bool NextFrameIs(FrameType type, int socket);
+
+absl::StatusOr<DescriptorPtr> MakeEpoll();
+
 // Blocks until poll() reports `events`, a hang-up or an error; or returns false
 // at `deadline`.
 bool WaitFor(int fd, int16_t events, Deadline deadline);

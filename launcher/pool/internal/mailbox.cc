@@ -1,20 +1,16 @@
 #include "tine/launcher/pool/internal/mailbox.h"
 
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <functional>
-#include <string>
 
-#include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
 namespace {
-
-constexpr size_t kRingBytes = 28 << 10;
 
 // A count is stored scrambled, so that whatever overwrites it, even zeros,
 // almost surely reads as an impossible count.
@@ -34,43 +30,28 @@ static_assert(kFactor * kInverse == 1);
 static_assert(Unscramble(0) >= kImpossibleCount &&
               Unscramble(~uint64_t{0}) >= kImpossibleCount);
 
-struct ResultHeader {
-  uint64_t sequence;
-  uint64_t size;
-  uint64_t checksum;
-};
-
-uint64_t Checksum(uint64_t sequence, std::string_view body) {
-  return Scramble(sequence) ^ std::hash<std::string_view>()(body);
-}
+// Any other value, such as a stray write leaves, means asleep.
+constexpr uint64_t kAwake = Scramble(1);
 
 }  // namespace
 
-// What the shared pages hold.
+// What the shared memory holds. The counts are scrambled. Those that change for
+// each task have a cache line that the pool seldom reads.
 struct Mailbox::Layout {
-  void Write(uint64_t position, const void* from, size_t size) {
-    const size_t at = position % kRingBytes;
-    const size_t first = std::min(size, kRingBytes - at);
-    std::copy_n(static_cast<const char*>(from), first, ring + at);
-    std::copy_n(static_cast<const char*>(from) + first, size - first, ring);
-  }
-
-  void Read(uint64_t position, void* to, size_t size) const {
-    const size_t at = position % kRingBytes;
-    const size_t first = std::min(size, kRingBytes - at);
-    std::copy_n(ring + at, first, static_cast<char*>(to));
-    std::copy_n(ring, size - first, static_cast<char*>(to) + first);
-  }
-
-  // All but the time are scrambled counts.
   std::atomic<uint64_t> next_sequence;
   // One past the last sequence that was finished.
   std::atomic<uint64_t> finished;
   std::atomic<int64_t> typical_nanoseconds;
-  // How many bytes have ever been written to the ring, and read from it.
-  std::atomic<uint64_t> posted;
-  alignas(64) std::atomic<uint64_t> collected;
-  alignas(64) char ring[kRingBytes];
+
+  alignas(64) std::atomic<uint64_t> packets_to_socket;
+  std::atomic<uint64_t> packets_from_socket;
+  std::atomic<uint64_t> awake;
+  std::atomic<uint64_t> watched;
+  std::atomic<int> cpu;
+  std::atomic<uint32_t> handles_stop_requests;
+
+  Ring packets;
+  Ring results;
 };
 
 absl::StatusOr<DescriptorPtr> Mailbox::CreateFile() {
@@ -90,7 +71,8 @@ absl::StatusOr<Mailbox> Mailbox::Open(const Descriptor& file) {
 
 void Mailbox::Initialize() {
   Layout& box = shared();
-  box.next_sequence = box.finished = box.posted = box.collected = Scramble(0);
+  box.next_sequence = box.finished = Scramble(0);
+  box.packets_to_socket = box.packets_from_socket = Scramble(0);
 }
 
 Mailbox::Layout& Mailbox::shared() const {
@@ -99,9 +81,46 @@ Mailbox::Layout& Mailbox::shared() const {
 
 bool Mailbox::damaged() const {
   const Layout& box = shared();
-  return saw_damage_ || (Unscramble(box.next_sequence) |
-                         Unscramble(box.finished) | Unscramble(box.posted) |
-                         Unscramble(box.collected)) >= kImpossibleCount;
+  return saw_damage_ ||
+         (Unscramble(box.next_sequence) | Unscramble(box.finished) |
+          Unscramble(box.packets_to_socket)) >= kImpossibleCount;
+}
+
+bool Mailbox::Take(Ring& ring, Ring::Record& record) {
+  if (saw_damage_) return false;
+  const Ring::Taken taken = ring.Take(record, Ring::Use::kOneToOne);
+  saw_damage_ = taken == Ring::Taken::kDamaged;
+  return taken == Ring::Taken::kYes;
+}
+
+bool Mailbox::HasPacket() const {
+  return shared().packets.size() > 0 || SocketHasPacket();
+}
+
+bool Mailbox::SocketHasPacket() const {
+  return shared().packets_to_socket != Scramble(socket_packets_);
+}
+
+bool Mailbox::TakePacket(Ring::Record& packet) {
+  return Take(shared().packets, packet);
+}
+
+void Mailbox::CountPacketFromSocket() {
+  shared().packets_from_socket = Scramble(++socket_packets_);
+}
+
+void Mailbox::SetAsleep(bool asleep) { shared().awake = asleep ? 0 : kAwake; }
+
+std::atomic<uint32_t>& Mailbox::stop_handling_flag() {
+  return shared().handles_stop_requests;
+}
+
+bool Mailbox::HandlesStopRequests() const {
+  return shared().handles_stop_requests == 1;
+}
+
+void Mailbox::NoteCpu() {
+  shared().cpu.store(sched_getcpu(), std::memory_order_relaxed);
 }
 
 bool Mailbox::Claim(uint64_t sequence) {
@@ -110,23 +129,44 @@ bool Mailbox::Claim(uint64_t sequence) {
                                                         Scramble(sequence + 1));
 }
 
-void Mailbox::MarkFinished(uint64_t sequence, std::chrono::nanoseconds took) {
-  const int64_t now = std::max<int64_t>(took.count(), 1);
-  typical_ = typical_ == 0 ? now : (typical_ + now) / 2;
-  shared().typical_nanoseconds.store(typical_, std::memory_order_relaxed);
+void Mailbox::MarkFinished(uint64_t sequence) {
   shared().finished.store(Scramble(sequence + 1), std::memory_order_release);
 }
 
-bool Mailbox::Post(uint64_t sequence, std::string_view body) {
+void Mailbox::NoteTaskTime(std::chrono::nanoseconds took) {
+  const int64_t now = std::max<int64_t>(took.count(), 1);
+  typical_ = typical_ == 0 ? now : (typical_ + now) / 2;
+  shared().typical_nanoseconds.store(typical_, std::memory_order_relaxed);
+}
+
+bool Mailbox::Post(const PostedResult& result) {
+  return shared().results.Write(2 * result.sequence + (result.failed ? 1 : 0),
+                                result.body, SIZE_MAX,
+                                Ring::Use::kOneToOne) == Ring::Written::kYes;
+}
+
+bool Mailbox::IsWatched() const { return shared().watched != 0; }
+
+void Mailbox::SetWatched(bool watched) {
+  if (IsWatched() != watched) shared().watched = watched ? 1 : 0;
+}
+
+bool Mailbox::AllCollected() const { return shared().results.size() == 0; }
+
+bool Mailbox::Offer(std::string_view packet) {
   Layout& box = shared();
-  const uint64_t end = position_ + sizeof(ResultHeader) + body.size();
-  if (end - Unscramble(box.collected) > kRingBytes) return false;
-  const ResultHeader header{sequence, body.size(), Checksum(sequence, body)};
-  box.Write(position_, &header, sizeof header);
-  box.Write(position_ + sizeof header, body.data(), body.size());
-  position_ = end;
-  box.posted.store(Scramble(end), std::memory_order_release);
-  return true;
+  return !IsAsleep() && box.packets_from_socket == Scramble(socket_packets_) &&
+         box.packets.Write(0, packet) == Ring::Written::kYes;
+}
+
+bool Mailbox::IsAsleep() const { return shared().awake != kAwake; }
+
+bool Mailbox::IsAwakeOnAnotherCpu() const {
+  return !IsAsleep() && shared().cpu != sched_getcpu();
+}
+
+void Mailbox::CountPacketToSocket() {
+  shared().packets_to_socket = Scramble(++socket_packets_);
 }
 
 std::optional<uint64_t> Mailbox::Revoke(uint64_t end) {
@@ -158,26 +198,11 @@ std::optional<std::chrono::nanoseconds> Mailbox::TypicalTaskTime() const {
   return std::chrono::nanoseconds(typical);
 }
 
-std::optional<Mailbox::PostedResult> Mailbox::Collect() {
-  Layout& box = shared();
-  const uint64_t waiting = Unscramble(box.posted) - position_;
-  if (waiting == 0 || saw_damage_) return std::nullopt;
-  ResultHeader header{};
-  box.Read(position_, &header, sizeof header);
-  char bytes[kLargestTinyMessage];
-  const std::string_view body(bytes,
-                              std::min<size_t>(header.size, sizeof bytes));
-  box.Read(position_ + sizeof header, bytes, body.size());
-  saw_damage_ = waiting > kRingBytes || header.size != body.size() ||
-                sizeof header + body.size() > waiting ||
-                header.checksum != Checksum(header.sequence, body);
-  if (saw_damage_) return std::nullopt;
-  position_ += sizeof header + body.size();
-  box.collected.store(Scramble(position_), std::memory_order_release);
-  return PostedResult{header.sequence,
-                      CatchOutOfMemory([&]() -> absl::StatusOr<Message> {
-                        return Message{.body = std::string(body)};
-                      })};
+uint64_t Mailbox::results_posted() const { return shared().results.written(); }
+
+std::optional<Mailbox::PostedResult> Mailbox::Collect(Ring::Record& buffer) {
+  if (!Take(shared().results, buffer)) return std::nullopt;
+  return PostedResult{buffer.label / 2, buffer.label % 2 == 1, buffer.body()};
 }
 
 }  // namespace tine::internal

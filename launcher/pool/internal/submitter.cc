@@ -18,8 +18,9 @@ FutureHandle Submitter::Submit(const TaskOptions& options,
   if (task) task->Encode(call, options, pool_->options(), batcher_);
   Reactor::Lock lock = Reactor::Acquire();
   if (task == nullptr) return FutureHandle(pool_->unallocated_task());
+  const bool in_callback = InTaskCallback();
   Reactor::Get().RunUntil(
-      lock, [&] { return !full() || !pool_->is_open(); }, kNever);
+      lock, [&] { return !full() || !pool_->is_open(in_callback); }, kNever);
   Enqueue(task);
   return FutureHandle(task);
 }

@@ -15,6 +15,8 @@
 //   parent -> server  kForkRequest, for each child
 //   server -> parent  kForkRefused; or kForked with the pid, and later
 //                     kChildExited. Each has the request's id
+// A server that sees the end of its parent's frames reaps its waiting child
+// (child/waiting_child.h) and exits.
 //
 // A pool's worker is a child whose function is ServeTasks; worker_main.h in
 // pool/internal/child/ lists its further frames.
@@ -37,9 +39,18 @@ namespace tine::internal {
 // number of the child's socket> <the parent's pid>".
 inline constexpr const char* kChildVariable = "TINE_CHILD";
 
-// The body of kForkRequest: the new child's socket, and the two ends of its
-// lifeline.
-using ForkRequest = std::tuple<DescriptorPtr, DescriptorPtr, DescriptorPtr>;
+// The body of kForkRequest.
+struct ForkRequest {
+  // The new child's.
+  DescriptorPtr socket;
+  DescriptorPair lifeline;
+  // Whether the server should then fork a child to wait for the next request.
+  bool more_expected = false;
+
+  static constexpr auto kTineFields =
+      std::tuple(&ForkRequest::socket, &ForkRequest::lifeline,
+                 &ForkRequest::more_expected);
+};
 
 // The body of kChildExited: the fields of ExitInfo.
 using ExitReport = std::tuple<int, int, absl::Duration, int64_t>;

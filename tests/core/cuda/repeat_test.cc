@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstddef>
@@ -391,8 +392,9 @@ GPU_TEST(WrappedTest, AReaderKeepsOnlySoManyMappings) {
     tensor = FilledForeign(1, 0);
     descriptors.push_back(Must(pool.Submit(count, tensor).Get()));
   }
-  EXPECT_LE(descriptors[149], descriptors[99]);
-  EXPECT_LT(descriptors[149], 300);
+  // 64 mappings and 64 standing leases, and some for a real driver. The count
+  // dips whenever the reader drops leases that were recalled.
+  EXPECT_LE(std::ranges::max(descriptors), descriptors[0] + 2 * 64 + 32);
 }
 
 GPU_TEST(WrappedTest, AnOwnerIsLetGoSoonAfterItsMemoryIsBack) {

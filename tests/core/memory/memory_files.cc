@@ -19,6 +19,7 @@ int64_t MemoryFileBytes() {
     const std::string name = std::filesystem::read_symlink(entry, closed);
     struct stat file{};
     if (name.starts_with("/memfd:tine-") &&
+        !name.starts_with("/memfd:tine-channel") &&
         stat(entry.path().c_str(), &file) == 0 &&
         seen.insert(file.st_ino).second) {
       bytes += file.st_blocks * 512;

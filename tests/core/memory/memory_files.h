@@ -8,6 +8,7 @@
 namespace tine::test {
 
 // The pages of tine's memory files that it has a descriptor of, in bytes.
+// Channels' rings are left out.
 int64_t MemoryFileBytes();
 
 // The size of its mappings of recycled buffers, its own and others'.

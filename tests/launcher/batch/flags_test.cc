@@ -28,6 +28,23 @@ void PrintTimeout(std::string first, std::string second = "--workers=1") {
   std::_Exit(0);
 }
 
+void CheckContext() {
+  std::string arguments[] = {"job", "--memory_limit=2G", "--prefix_output"};
+  char* argv[] = {arguments[0].data(), arguments[1].data(),
+                  arguments[2].data()};
+  ParseBatchFlags(3, argv, "");
+  const ProcessOptions options = ContextFromFlags().process;
+  const bool right = options.memory_limit == uint64_t{2} << 30 &&
+                     options.standard_output.kind == Stdio::Kind::kPrefixed &&
+                     options.standard_error.kind == Stdio::Kind::kPrefixed &&
+                     options.stack_traces;
+  std::_Exit(right ? 0 : 1);
+}
+
+TEST(FlagsTest, TheContextHasTheLimitThePrefixAndStackTraces) {
+  EXPECT_EXIT(CheckContext(), ExitedWithCode(0), "");
+}
+
 TEST(FlagsTest, TheTimeoutIsADurationThatNeedsNoUnit) {
   EXPECT_EXIT(PrintTimeout("--timeout=30"), ExitedWithCode(0), "30s and 30s");
   EXPECT_EXIT(PrintTimeout("-timeout", "1.5"), ExitedWithCode(0), "1.5s and");

@@ -1,9 +1,11 @@
 // What a job tells of its progress, crashes and failures, and when it gives up.
 
+#include <sys/resource.h>
 #include <sys/types.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -53,6 +55,11 @@ std::vector<Tensor> EchoAfterGate(const fs::path& gate,
 
 std::vector<Tensor> CrashOnMoreThanFour(std::vector<Tensor> inputs) {
   if (inputs.size() > 4) raise(SIGKILL);
+  return inputs;
+}
+
+std::vector<Tensor> AbortOnTheFirst(std::vector<Tensor> inputs) {
+  if (inputs[0].values<const int>()->front() == 0) std::abort();
   return inputs;
 }
 
@@ -117,6 +124,24 @@ TEST_P(MonitorTest, BatchesThatKeepCrashingAreReportedAndMadeSmaller) {
               HasSubstr(absl::StrCat(
                   report->crashed_workers,
                   " workers crashed. The batch size was reduced to 4")));
+}
+
+TEST_P(MonitorTest, TheLogHasACrashsStackOnceWithAFrameOnEachLine) {
+  BatchOptions options = OptionsFor(2);
+  options.batch_size = 2;
+  options.pool.workers = 1;
+  options.print_log = true;
+  Context tracing = context();
+  tracing.process.limits = {{RLIMIT_CORE, 0}};
+  tracing.process.stack_traces = true;
+  CaptureStderr();
+  const auto report = RunBatchJob(tracing, options, &AbortOnTheFirst, [] {});
+  const std::string log = GetCapturedStderr();
+  ASSERT_EQ(Counts(report), "1 1 0");
+  EXPECT_THAT(log, HasSubstr("crashed on a batch of 2"));
+  EXPECT_THAT(log, ContainsRegex("\n +#[0-9]+ [^\n]*AbortOnTheFirst"));
+  EXPECT_EQ(Occurrences(log, "AbortOnTheFirst"), 1) << log;
+  EXPECT_EQ(Occurrences(log, "\\x0a"), 0) << log;
 }
 
 TEST_P(MonitorTest, EachCrashAndTimeoutIsCountedOnce) {

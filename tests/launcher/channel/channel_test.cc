@@ -369,7 +369,7 @@ void ReportTheEnd(const Receiver<int>& input, const Sender<int>& report) {
 
 TEST_P(ChannelPeersTest, ChildrenStartedTogetherHoldNoneOfEachOthersEnds) {
   constexpr int kThreads = 8;
-  constexpr int kEach = 20;
+  constexpr int kEach = 16;  // At six descriptors each, they fit 1,024.
   const auto reports = MakeChannel<int>().value();
   struct Reader {
     Sender<int> input;

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "gtest/gtest.h"
 #include "tine/core/memory/idle_memory.h"
 #include "tine/launcher/channel/channel.h"
@@ -91,6 +92,10 @@ TEST_P(ChannelFaultsTest, ACancelledThreadLeavesTheChannelWhole) {
   const auto channel = MakeChannel<int>({.capacity = 2}).value();
   const auto send = [&] { channel.sender.Send(1, kPatience).IgnoreError(); };
   cancel_during([&] { channel.receiver.Receive(kPatience).IgnoreError(); });
+  cancel_during([&] {
+    const absl::Time end = absl::Now() + kPatience;
+    while (absl::Now() < end) channel.receiver.TryReceive().IgnoreError();
+  });
   {
     const Board board = Board::Make();
     auto stuck = Launch(context(), &StayInMidSend, channel.sender, board);

@@ -18,7 +18,8 @@
 
 namespace tine::internal {
 
-// The result of a task is the body of its call.
+// The result of a task is the body of its call. The worker never says that it
+// is awake, so all its packets come through Send.
 class ScriptedWorker final : public Child {
  public:
   // All that Start has made, oldest first.
@@ -80,8 +81,9 @@ class ScriptedWorker final : public Child {
   // its way until Deliver. A short `took` makes the pool send several at once.
   void FinishTask(std::chrono::nanoseconds took = std::chrono::seconds(1)) {
     const std::string body = std::exchange(running_, std::nullopt).value();
-    mailbox_.MarkFinished(sequence_, took);
-    has_posted_ = !inbox_.empty() && mailbox_.Post(sequence_, body);
+    mailbox_.MarkFinished(sequence_);
+    mailbox_.NoteTaskTime(took);
+    has_posted_ = !inbox_.empty() && mailbox_.Post({sequence_, false, body});
     if (has_posted_) return;
     outbox_.push_back(
         {FrameType::kTaskResult, sequence_, Message{.body = body}});

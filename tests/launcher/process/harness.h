@@ -20,6 +20,11 @@ void Isolated(absl::FunctionRef<void()> body);
 // Makes pidfds and close_range fail, in this process and its descendants.
 bool ImitateOldKernel();
 
+// Has execve block in the processes that this thread starts from now on. The
+// descriptor is readable while one is blocked, and closing it fails the call
+// with ENOSYS. It is -1 if the kernel does not allow this.
+int HoldUpExec();
+
 // Makes the limits that bind an ordinary user bind root too, in this thread.
 void GiveUpCapabilities();
 

@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <future>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -22,6 +23,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+#include "tine/core/os/fd.h"
 #include "tine/launcher/pool/pool.h"
 #include "tine/launcher/process/fork_server.h"
 #include "tine/launcher/process/process.h"
@@ -162,6 +164,42 @@ TEST(ExecTest, AChildThatIsKilledBeforeItsExecIsReportedAsKilled) {
     }));
     EXPECT_TRUE(Fails(*status, Code::kAborted, "SIGKILL"));
   });
+}
+
+// Runs `launch` on a thread whose child hangs in execve, and meanwhile uses
+// other children.
+void CheckThatAHungExecHoldsUpNothing(absl::Status (*launch)()) {
+  const Context spawn{.start_method = StartMethod::kSpawn};
+  auto earlier = Launch(spawn, &test::Hang).value();
+  std::promise<int> held_up;
+  std::future<int> hold = held_up.get_future();
+  absl::Status status;
+  std::jthread launcher([&] {
+    const int listener = test::HoldUpExec();
+    held_up.set_value(listener);
+    if (listener >= 0) status = launch();
+  });
+  {
+    const Fd listener(hold.get());
+    if (!listener.valid()) GTEST_SKIP() << "seccomp is not allowed here";
+    ASSERT_TRUE(test::IsReadable(listener.get(), 60'000));
+    EXPECT_OK(earlier.Stop(kPatience));
+    EXPECT_EQ(Launch(spawn, &Square, 7)->Join(kPatience).value(), 49);
+  }
+  launcher.join();
+  // Had those waited for this launch, it would have run into its own deadline.
+  EXPECT_TRUE(Fails(status, Code::kUnimplemented, "execute"));
+}
+
+TEST(ExecTest, ASpawnThatHangsHoldsUpNoOtherChild) {
+  CheckThatAHungExecHoldsUpNothing([] {
+    return Launch({.start_method = StartMethod::kSpawn}, &Square, 1).status();
+  });
+}
+
+TEST(ExecTest, ACommandThatHangsHoldsUpNoOtherChild) {
+  CheckThatAHungExecHoldsUpNothing(
+      [] { return LaunchCommand({}, {"true"}).status(); });
 }
 
 TEST(ExecTest, AFailureIsReportedWhateverNumbersTheCommandsDescriptorsHave) {

@@ -313,8 +313,11 @@ TEST_P(LifetimeTest, LaunchesLeaveNothingBehind) {
             Launch(capturing, [] { raise(SIGKILL); })->Join(kPatience).ok());
         EXPECT_OK(Launch(capturing, &Hang)->PollableFd());
       }
-      return std::tuple(test::DescriptorCount(), test::ThreadCount(),
-                        DescendantsOf(getpid()).size());
+      // A forkserver keeps one child waiting.
+      const size_t expected = GetParam() == StartMethod::kForkServer ? 2 : 0;
+      EXPECT_TRUE(test::Eventually(
+          [&] { return DescendantsOf(getpid()).size() == expected; }));
+      return std::tuple(test::DescriptorCount(), test::ThreadCount());
     };
     const auto before = launch_some();
     const int mappings = test::MappingCount();

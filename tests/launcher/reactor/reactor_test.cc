@@ -207,6 +207,49 @@ TEST_F(ReactorTest, NotifyWakesTheDriverAndThoseWhoWaitForIt) {
   Join(driver);
 }
 
+TEST_F(ReactorTest, AnEventWakesNoThreadThatWaitsForAnother) {
+  Log(first_, 'a');
+  std::thread driver = StartWaiter('b');
+  int own_looks = 0;
+  std::thread follower([&] {
+    Reactor::Lock lock = Reactor::Acquire();
+    const std::thread::id self = std::this_thread::get_id();
+    const auto done = [&] {
+      own_looks += std::this_thread::get_id() == self ? 1 : 0;
+      return log_.ends_with('b');
+    };
+    reactor_.RunUntil(lock, done, DeadlineAfter(kPatience));
+  });
+  const auto await = [&](absl::FunctionRef<bool()> condition) {
+    EXPECT_TRUE(test::Eventually([&] {
+      Unlocked(std::this_thread::yield);
+      return condition();
+    }));
+  };
+  await([&] { return own_looks > 0; });
+  for (size_t events = 1; events <= 20; ++events) {
+    first_.Raise();
+    await([&] { return log_.size() == events; });
+  }
+  // A condition variable may wake a thread for no reason.
+  EXPECT_LT(own_looks, 5);
+  log_ += 'b';
+  reactor_.Notify();
+  Join(follower);
+  Join(driver);
+}
+
+TEST_F(ReactorTest, WhatIsSlowToFreeGoesOnceTheLockIsReleased) {
+  bool freed = false;
+  reactor_.FreeOutsideLock(std::shared_ptr<bool>(&freed, [](bool* flag) {
+    const Reactor::Lock again = Reactor::Acquire();
+    *flag = true;
+  }));
+  EXPECT_FALSE(freed);
+  Unlocked([] {});
+  EXPECT_TRUE(freed);
+}
+
 TEST_F(ReactorTest, AWaiterTakesOverFromADriverThatLeaves) {
   Log(first_, 'a');
   Log(second_, 'b');

@@ -52,7 +52,7 @@ CountFunction FindLoadedDriver() {
       },
       &search);
   if (search.path.empty()) {
-    loads_searched.store(search.loads);
+    loads_searched.store(search.loads, std::memory_order_relaxed);
     return nullptr;
   }
   // The library is never closed, so that the function pointer stays valid.

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "tine/tine.h"
 
 namespace onnx_batch {
 namespace {
@@ -65,9 +66,8 @@ absl::StatusOr<Tensor> Padded(const Tensor& tensor, int64_t length,
   if (padded.ok()) padded = padded->BroadcastTo(shape);
   if (padded.ok()) padded = padded->Clone();
   if (!padded.ok()) return padded;
-  const absl::Status status =
-      padded->Slice(0, 0, tensor.shape()[0]).value().CopyFrom(tensor);
-  if (!status.ok()) return status;
+  TINE_RETURN_IF_ERROR(
+      padded->Slice(0, 0, tensor.shape()[0]).value().CopyFrom(tensor));
   return padded;
 }
 
@@ -126,8 +126,7 @@ absl::StatusOr<Tensor> Batcher::Stack(Batch batch, size_t input) const {
       cell = Padded(*cell, longest.shape()[0], batching_.pad_values[input]);
       if (!cell.ok()) return cell;
     }
-    const absl::Status status = stack->Select(0, i).value().CopyFrom(*cell);
-    if (!status.ok()) return status;
+    TINE_RETURN_IF_ERROR(stack->Select(0, i).value().CopyFrom(*cell));
   }
   return stack;
 }
@@ -135,9 +134,8 @@ absl::StatusOr<Tensor> Batcher::Stack(Batch batch, size_t input) const {
 absl::StatusOr<std::vector<Row>> Batcher::RunTogether(Batch batch) const {
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < batch[0].row->size(); ++i) {
-    const absl::StatusOr<Tensor> stack = Stack(batch, i);
-    if (!stack.ok()) return stack.status();
-    inputs.push_back(*stack);
+    TINE_ASSIGN_OR_RETURN(const Tensor stack, Stack(batch, i));
+    inputs.push_back(stack);
   }
   const auto outputs = batching_.session->Run(inputs, batching_.outputs);
   if (!outputs.ok()) {
@@ -224,11 +222,9 @@ absl::Status Batcher::Run(
            std::tie(b.shapes, a.length, b.index);
   });
   for (Batch remaining = items; !remaining.empty();) {
-    const auto results = RunChecked(NextBatch(remaining));
-    if (!results.ok()) return results.status();
-    for (const Row& outputs : *results) {
-      const absl::Status status = take(remaining.front().index, outputs);
-      if (!status.ok()) return status;
+    TINE_ASSIGN_OR_RETURN(const auto results, RunChecked(NextBatch(remaining)));
+    for (const Row& outputs : results) {
+      TINE_RETURN_IF_ERROR(take(remaining.front().index, outputs));
       remaining.remove_prefix(1);
     }
   }

@@ -9,15 +9,15 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "tine/tine.h"
 
 namespace onnx_batch {
 namespace {
 
 absl::StatusOr<std::vector<float>> Floats(const tine::Tensor& tensor) {
-  const absl::StatusOr<tine::Tensor> floats =
-      tensor.Cast(tine::DType::kFloat32);
-  if (!floats.ok()) return floats.status();
-  return floats->ToVector<float>();
+  TINE_ASSIGN_OR_RETURN(const tine::Tensor floats,
+                        tensor.Cast(tine::DType::kFloat32));
+  return floats.ToVector<float>();
 }
 
 absl::StatusOr<std::vector<float>> MeanWeights(int64_t tokens,
@@ -45,26 +45,25 @@ absl::StatusOr<tine::Tensor> Embedding(const tine::Tensor& output,
         "The row's output is ", output.ToString(), ", but --pooling needs ",
         "tokens × features, and --normalize alone needs a vector"));
   }
-  const absl::StatusOr<std::vector<float>> values = Floats(output);
-  if (!values.ok()) return values.status();
-  const absl::StatusOr<std::vector<float>> weights =
-      pooling == Pooling::kMean ? MeanWeights(output.shape()[0], mask)
-                                : std::vector<float>{1};
-  if (!weights.ok()) return weights.status();
+  TINE_ASSIGN_OR_RETURN(const std::vector<float> values, Floats(output));
+  TINE_ASSIGN_OR_RETURN(const std::vector<float> weights,
+                        pooling == Pooling::kMean
+                            ? MeanWeights(output.shape()[0], mask)
+                            : std::vector<float>{1});
 
   const int64_t features = output.shape().back();
   std::vector<double> sum(features);
-  for (size_t token = 0; token < weights->size(); ++token) {
-    const double weight = (*weights)[token];
+  for (size_t token = 0; token < weights.size(); ++token) {
+    const double weight = weights[token];
     // Skipped and not multiplied, since padding's outputs may be NaN.
     if (weight == 0) continue;
-    const float* vector = values->data() + token * features;
+    const float* vector = values.data() + token * features;
     for (int64_t i = 0; i < features; ++i) sum[i] += weight * vector[i];
   }
   const double divisor =
       normalize ? std::sqrt(std::inner_product(sum.begin(), sum.end(),
                                                sum.begin(), 0.0))
-                : std::accumulate(weights->begin(), weights->end(), 0.0);
+                : std::accumulate(weights.begin(), weights.end(), 0.0);
   std::vector<float> result(features);
   for (int64_t i = 0; i < features; ++i) {
     result[i] = static_cast<float>(sum[i] / std::max(divisor, 1e-12));

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "onnxruntime_cxx_api.h"
+#include "tine/tine.h"
 
 namespace onnx_batch {
 namespace {
@@ -177,9 +178,9 @@ absl::StatusOr<std::vector<tine::Tensor>> Session::Run(
 
   std::vector<tine::Tensor> outputs;
   for (size_t i = 0; i < values.size(); ++i) {
-    const auto output = TensorOf(std::move(values[i]), *wanted[i].dtype);
-    if (!output.ok()) return output.status();
-    outputs.push_back(*output);
+    TINE_ASSIGN_OR_RETURN(const auto output,
+                          TensorOf(std::move(values[i]), *wanted[i].dtype));
+    outputs.push_back(output);
   }
   return outputs;
 } catch (const Ort::Exception& error) {

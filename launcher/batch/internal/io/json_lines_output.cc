@@ -19,10 +19,10 @@
 #include "tine/launcher/batch/internal/io/digest.h"
 #include "tine/launcher/batch/internal/io/files.h"
 #include "tine/launcher/batch/internal/io/inputs.h"
-#include "tine/launcher/batch/internal/io/json_text.h"
 #include "tine/launcher/batch/internal/io/log.h"
 #include "tine/launcher/batch/internal/io/output.h"
 #include "tine/launcher/batch/internal/run/stop_signals.h"
+#include "tine/launcher/internal/json/quote.h"
 
 namespace tine::internal::batch {
 namespace {

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal::batch {
@@ -99,16 +100,21 @@ void JobLog::Print(std::string_view line) {
   std::fputs((Printable(line) + "\n").c_str(), stderr);
 }
 
-void JobLog::PrintOrCount(std::string_view line, std::string_view cause) {
+void JobLog::PrintOrCount(std::string_view line, std::string_view cause,
+                          std::string_view more_lines) {
+  const auto print = [&] {
+    Print(line);
+    for (const auto more :
+         absl::StrSplit(more_lines, '\n', absl::SkipEmpty())) {
+      Print(absl::StrCat("  ", more));
+    }
+  };
   cause = cause.substr(0, kMaxCauseBytes);
   std::string key = WithoutNumbers(cause);
-  if (repeats_.size() == kMaxCauses && !repeats_.contains(key)) {
-    Print(line);
-    return;
-  }
+  if (repeats_.size() == kMaxCauses && !repeats_.contains(key)) return print();
   Repeats& repeats = repeats_[std::move(key)];
   if (++repeats.count == 1) repeats.first_cause = cause;
-  if (repeats.count <= kTimesPrinted) Print(line);
+  if (repeats.count <= kTimesPrinted) print();
   if (repeats.count == kTimesPrinted + 1) {
     Print(absl::StrCat(prefix_, "From now on only counted: ", cause));
   }

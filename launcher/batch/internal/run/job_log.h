@@ -33,7 +33,8 @@ class JobLog {
   void Print(std::string_view line);
   // Prints `line` the first few times that `cause` is given, and after that
   // only counts it. Causes that differ only in their numbers are the same.
-  void PrintOrCount(std::string_view line, std::string_view cause);
+  void PrintOrCount(std::string_view line, std::string_view cause,
+                    std::string_view more_lines = "");
   // Prints how often each cause was counted and not printed.
   void PrintCounts();
 

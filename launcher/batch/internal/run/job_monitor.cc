@@ -5,11 +5,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/run/summary.h"
 #include "tine/launcher/process/failure.h"
 
 namespace tine::internal::batch {
+
+std::pair<std::string_view, std::string_view> SplitOffStack(
+    const absl::Status& error) {
+  if (!FailureOf(error)) return {error.message(), ""};
+  return absl::StrSplit(error.message(), absl::MaxSplits('\n', 1));
+}
 
 JobMonitor::JobMonitor(const BatchOptions& options, Shard shard,
                        int64_t default_max_initial_failures)
@@ -21,7 +28,8 @@ JobMonitor::JobMonitor(const BatchOptions& options, Shard shard,
 
 void JobMonitor::AddFailure(std::string_view name, const absl::Status& error) {
   ++report_.failed;
-  last_error_ = absl::StrCat(name, ": ", error.message());
+  const auto [message, stack] = SplitOffStack(error);
+  last_error_ = absl::StrCat(name, ": ", message);
   if (options_.on_failure) {
     log_.EraseBar();
     options_.on_failure(name, error);
@@ -30,8 +38,9 @@ void JobMonitor::AddFailure(std::string_view name, const absl::Status& error) {
   // Errors that differ only in the file that they name have one cause.
   log_.PrintOrCount(
       "Failed: " + last_error_,
-      absl::StrReplaceAll(error.message(), {{absl::StrCat("/", Printable(name)),
-                                             std::string_view("/...")}}));
+      absl::StrReplaceAll(message, {{absl::StrCat("/", Printable(name)),
+                                     std::string_view("/...")}}),
+      stack);
 }
 
 void JobMonitor::SetSkippedFiles(std::map<std::string, int64_t> by_extension) {
@@ -115,9 +124,11 @@ void JobMonitor::AddLostCall(const absl::Status& error, int64_t items) {
   if (items == 1) return;
   const std::string_view what =
       crashed ? "A worker crashed" : "A call timed out";
+  // The stack is left for the item that turns out to be at fault.
+  const std::string_view message = SplitOffStack(error).first;
   LogOrCount(absl::StrCat(what, " on a batch of ", items,
-                          ", whose halves run again: ", error.message()),
-             absl::StrCat(what, " on a batch: ", error.message()));
+                          ", whose halves run again: ", message),
+             absl::StrCat(what, " on a batch: ", message));
 }
 
 void JobMonitor::SetCrashedWorkers(int64_t total) {

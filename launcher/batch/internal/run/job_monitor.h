@@ -13,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -22,6 +23,11 @@
 #include "tine/launcher/batch/options.h"
 
 namespace tine::internal::batch {
+
+// An error's message, and apart from it the lines that follow in a crash or a
+// timeout, which are the worker's stack.
+std::pair<std::string_view, std::string_view> SplitOffStack(
+    const absl::Status& error);
 
 // Create the monitor before any slow work: while it exists, a stop signal waits
 // to be noticed by Poll or CheckStopSignal. Not thread-safe.

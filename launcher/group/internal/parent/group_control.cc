@@ -209,7 +209,7 @@ absl::Status LaunchRanks(const Context& context, absl::Duration grace,
         absl::StrCat("A group needs at least one rank, not ", rank.size));
   }
   TINE_ASSIGN_OR_RETURN(
-      const LaunchPlan plan,
+      LaunchPlan plan,
       MakePlan(
           context,
           {.inherited = context.start_method == StartMethod::kFork,
@@ -217,6 +217,7 @@ absl::Status LaunchRanks(const Context& context, absl::Duration grace,
   const auto supervisor = std::make_shared<Supervisor>(rank.size, grace);
   LaunchedRanks launched{.handles = {}, .control = GroupControl(supervisor)};
   for (rank.index = 0; rank.index < rank.size; ++rank.index) {
+    plan.index = rank.index;
     const absl::Status status = StartRank(plan, call, *supervisor);
     if (!status.ok()) return supervisor->ForRank(rank.index, status);
   }

@@ -6,8 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "tine/core/memory/idle_memory.h"
-#include "tine/core/memory/internal/lease_import.h"
+#include "tine/core/memory/internal/allowance.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/loader/internal/child/worker_main.h"
@@ -41,9 +40,6 @@ class PoolWorkers final : public Workers {
       : pool_(std::move(pool)),
         controls_(std::move(controls)),
         options_(options) {}
-  ~PoolWorkers() override {
-    if (allowance_ > 0) ChangeImportAllowance(allowance_, 0);
-  }
 
   void Submit(PendingBatch& pending) override {
     pending.request.ticket = ++tickets_;
@@ -81,10 +77,7 @@ class PoolWorkers final : public Workers {
   void KeepBuffersFor(size_t batch_bytes) override {
     const size_t needed =
         WorkerBufferBytes(batch_bytes, options_.prefetch) * options_.workers;
-    if (needed > allowance_ && IdleMemoryLimit() == kDefaultIdleMemoryLimit) {
-      ChangeImportAllowance(allowance_, needed);
-      allowance_ = needed;
-    }
+    if (needed > allowance_.amounts().bytes) allowance_.Set({.bytes = needed});
   }
 
   bool broken() const override {
@@ -103,7 +96,7 @@ class PoolWorkers final : public Workers {
   Controls controls_;
   LoaderOptions options_;
   uint64_t tickets_ = 0;
-  size_t allowance_ = 0;
+  Allowance allowance_;
 };
 
 class Caller final : public Workers {

@@ -54,6 +54,10 @@ class LinkedList {
     Insert(std::move(element), nullptr, first_);
   }
   void PushBack(Pointer element) { Insert(std::move(element), last_, nullptr); }
+  // `before` must be in this list.
+  void InsertAfter(T& before, Pointer element) {
+    Insert(std::move(element), &before, NextOf(&before));
+  }
 
   // `element` must be in this list.
   Pointer Remove(T& element) {

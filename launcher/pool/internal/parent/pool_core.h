@@ -16,12 +16,15 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "tine/launcher/internal/transport/spinner.h"
 #include "tine/launcher/pool/internal/parent/batcher.h"
+#include "tine/launcher/pool/internal/parent/callback_thread.h"
 #include "tine/launcher/pool/internal/parent/task.h"
 #include "tine/launcher/pool/internal/parent/task_queue.h"
 #include "tine/launcher/pool/internal/parent/worker.h"
@@ -41,7 +44,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // OK if the pool takes tasks from the calling thread; otherwise the reason
   // why not. A closing pool still takes them from a future's callback.
   absl::Status CheckOpen() const;
-  bool is_open() const;
+  bool is_open(bool in_callback = InTaskCallback()) const;
   bool full() const {
     return options_.max_queued != 0 && queue_.size() >= options_.max_queued;
   }
@@ -51,6 +54,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void Enqueue(const TaskPtr& task);
   // Sends queued tasks to the idle workers.
   void Dispatch();
+  // Takes the results that the workers have posted, before they say so. That
+  // saves a busy map their system calls. `again_soon` is false before a sleep.
+  void CollectResults(bool again_soon);
   // Stands in for every task that could not be allocated. It is done.
   const TaskPtr& unallocated_task();
   // Has the items that now wait in `batcher` wait for no others.
@@ -59,7 +65,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void Cancel(const TaskPtr& task);
   // Cancels those of a map's `tasks` that have not started, even if a worker
   // has been sent them. The others will not be retried.
-  void CancelUnstarted(const LinkedList<Task, &Task::map_link>& tasks);
+  void CancelUnstarted(const MapTasks& tasks);
   // Schedules the callbacks of a task that is done. Closing the pool waits for
   // them.
   void ScheduleCallbacks(const TaskPtr& task);
@@ -73,7 +79,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   bool all_started() const;
   // Whether a close or a stop is complete: the workers have exited, and the
   // callbacks have run.
-  bool ended() const;
+  bool ended(bool in_callback = InTaskCallback()) const;
   // Hands over the plan, for the caller to destroy without the lock. Call it
   // only once ended() is true.
   WorkerPlan TakeWorkerPlan() { return std::exchange(worker_plan_, {}); }
@@ -86,6 +92,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   // Waits until `task` is done, or returns false at `deadline`. It may poll
   // briefly before it sleeps.
   bool Await(Reactor::Lock& lock, const Task& task, Deadline deadline);
+  // That polling alone, which is done only for a quick task that a worker has.
+  // It releases `lock` meanwhile.
+  void SpinFor(Reactor::Lock& lock, const Task& task);
   PoolCounters counters() const;
   std::vector<pid_t> worker_pids() const;
   const std::shared_ptr<FinishedList>& finished() const { return finished_; }
@@ -110,7 +119,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
 
   enum class Phase : uint8_t { kOpen, kClosing, kEnding };
 
-  void OnResult(const TaskPtr& task, absl::StatusOr<Message> result) override;
+  void OnResult(const TaskPtr& task, absl::StatusOr<Message>&& result) override;
+  void OnShortResult(Task& run, std::string_view body) override;
   void OnItemResult(const TaskPtr& batch, size_t position,
                     absl::StatusOr<Message> result) override;
   void OnCrash(TaskPtr task, const absl::Status& cause) override;
@@ -119,7 +129,12 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void OnExit(Worker& worker) override;
 
   absl::Status CheckWorker(const Task& task) const;
+  // Ends a task, and so every unanswered item of a run, with `cause`.
+  void Fail(const TaskPtr& task, const absl::Status& cause);
+  void GiveRunsToAwakeWorkers();
   void AssignTasks(Worker& worker);
+  // Takes from `queue` the tasks of one packet, with at most `room` items.
+  TaskList TakePacket(TaskQueue::QueueId queue, size_t room);
   bool IsIdle(int index) const;
   void SetIdle(int index, bool idle);
   absl::Status StartWorker(int index);
@@ -131,6 +146,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void FailAllWaiting(const absl::Status& cause);
   void FailIfNoWorkerIsLeft();
   void EndIfClosed();
+  void ScheduleExitCallback(const WorkerExit& exit);
+  static absl::Status StoppedError(pid_t pid);
+  void TraceQueue();
 
   absl::Status AddItem(const TaskPtr& item);
   // Of the batchers whose batch is due, the one with the oldest item; or null.
@@ -161,11 +179,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   std::vector<int> idle_;
   size_t tasks_per_packet_ = 1;
   const size_t cpus_;
-  // After a spin in Await that found no result, this many waits sleep at once.
-  // `spin_backoff_` is the number to use after the next such miss: each miss
-  // doubles it, and each hit takes one off.
-  int waits_without_spin_ = 0;
-  int spin_backoff_ = 0;
+  Spinner spinner_;
   absl::Status start_failure_;
   absl::Status failure_;
 

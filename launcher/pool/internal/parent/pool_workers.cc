@@ -25,6 +25,14 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 
 }  // namespace
 
+absl::Status PoolCore::StoppedError(pid_t pid) {
+  return CatchOutOfMemory([&] {
+    return FailureStatus({.kind = Failure::Kind::kCancelled, .pid = pid},
+                         "The pool was stopped or destroyed before the task "
+                         "ended. Close it to finish its tasks");
+  });
+}
+
 PoolCore::PoolCore(PoolOptions options, WorkerPlan worker_plan)
     : options_(std::move(options)),
       worker_plan_(std::move(worker_plan)),
@@ -36,6 +44,10 @@ absl::Status PoolCore::Resize(int size) {
     queue_.AddWorkers(size);
     idle_.reserve(size);
     while (std::cmp_less(slots_.size(), size)) slots_.emplace_back();
+    auto allowance = std::make_shared<Allowance>();
+    allowance->Set(Allowance::ForWorkers(size));
+    Reactor::Get().FreeOutsideLock(
+        std::exchange(worker_plan_.allowance, std::move(allowance)));
   }));
   const int before = std::exchange(size_, size);
   for (int index = size; index < before; ++index) {
@@ -77,6 +89,7 @@ absl::Status PoolCore::StartWorker(int index) {
   if (const std::vector<int>& gpus = options_.gpus; !gpus.empty()) {
     info.gpu = gpus[index % gpus.size()];
   }
+  worker_plan_.launch.index = index;
   absl::StatusOr<std::unique_ptr<Worker>> worker =
       Worker::Start(*this, worker_plan_, info, options_.setup_timeout);
   if (!worker.ok()) {
@@ -103,6 +116,9 @@ void PoolCore::OnExit(Worker& worker) {
   const std::unique_ptr<Worker> gone = std::move(slots_[index].worker);
   SetIdle(index, false);
   --processes_;
+  if (options_.on_worker_exit) ScheduleExitCallback(gone->DescribeExit());
+  // A task that was given its grace may have come back.
+  if (phase_ == Phase::kEnding) FailAllWaiting(StoppedError(gone->pid()));
   if (gone->ready()) {
     if (!gone->exiting()) ++totals_.workers_crashed;
   } else if (phase_ == Phase::kEnding) {
@@ -123,6 +139,18 @@ void PoolCore::OnExit(Worker& worker) {
   Dispatch();
   FailIfNoWorkerIsLeft();
   EndIfClosed();
+}
+
+void PoolCore::ScheduleExitCallback(const WorkerExit& exit) {
+  CatchOutOfMemory([&] {
+    // Callbacks belong to tasks, so this one gets a task that is done.
+    const auto task = std::make_shared<Task>();
+    task->result.Set(Message());
+    task->callbacks.push_back({[this, exit](ResultSource /*result*/) {
+      options_.on_worker_exit(exit);
+    }});
+    ScheduleCallbacks(task);
+  }).IgnoreError();
 }
 
 void PoolCore::CountFailedStart(int index, absl::Status cause,
@@ -180,21 +208,14 @@ void PoolCore::RequestStop(absl::Duration grace) {
   Reactor::AssertHeld();
   phase_ = Phase::kEnding;
   idle_.clear();
-  const auto stopped = [](pid_t pid) {
-    return CatchOutOfMemory([&] {
-      return FailureStatus({.kind = Failure::Kind::kCancelled, .pid = pid},
-                           "The pool was stopped or destroyed before the task "
-                           "ended. Close it to finish its tasks");
-    });
-  };
   for (Slot& slot : slots_) {
     slot.retry.Cancel();
     if (slot.worker == nullptr) continue;
     for (const TaskPtr& task : slot.worker->Stop(grace)) {
-      OnResult(task, stopped(slot.worker->pid()));
+      Fail(task, StoppedError(slot.worker->pid()));
     }
   }
-  FailAllWaiting(stopped(0));
+  FailAllWaiting(StoppedError(0));
 }
 
 bool PoolCore::all_started() const {
@@ -207,10 +228,10 @@ bool PoolCore::all_started() const {
       });
 }
 
-bool PoolCore::ended() const {
+bool PoolCore::ended(bool in_callback) const {
   Reactor::AssertHeld();
   return phase_ == Phase::kEnding && processes_ == 0 &&
-         (pending_callbacks_ == 0 || InTaskCallback());
+         (pending_callbacks_ == 0 || in_callback);
 }
 
 std::vector<pid_t> PoolCore::worker_pids() const {

@@ -29,14 +29,7 @@ void Task::Encode(const Call& what, const TaskOptions& options,
           "An item of a batched function cannot ask for a worker");
     }
     if (function) TINE_RETURN_IF_ERROR(function->status());
-    name = options.name;
-    timeout = options.timeout.value_or(defaults.task_timeout);
-    retries_left = options.retries.value_or(defaults.retries);
-    worker = options.worker;
-    if (timeout <= absl::ZeroDuration() || retries_left < 0) {
-      return absl::InvalidArgumentError(
-          "A task's timeout must be positive, and its retries 0 or more");
-    }
+    TINE_RETURN_IF_ERROR(SetOptions(options, defaults));
     // An attempt may write to its arguments, and the next must not see that.
     // Any item may be attempted again, if its batch fails.
     const Destination destination = function || retries_left > 0
@@ -51,6 +44,40 @@ void Task::Encode(const Call& what, const TaskOptions& options,
     return absl::OkStatus();
   });
   if (!status.ok()) result.Set(std::move(status));
+}
+
+absl::Status Task::SetOptions(const TaskOptions& options,
+                              const PoolOptions& defaults) {
+  name = options.name;
+  timeout = options.timeout.value_or(defaults.task_timeout);
+  retries_left = retries = options.retries.value_or(defaults.retries);
+  worker = options.worker;
+  if (timeout > absl::ZeroDuration() && retries >= 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "A task's timeout must be positive, and its retries 0 or more");
+}
+
+TaskPtr Task::Split(size_t more) try {
+  Reactor::AssertHeld();
+  const size_t kept = answered + more;
+  const auto rest = std::make_shared<Task>();
+  rest->name = name;
+  rest->id = id + kept;
+  rest->map_index = map_index + kept;
+  rest->item_count = std::exchange(item_count, kept) - kept;
+  rest->timeout = timeout;
+  rest->retries = retries;
+  // What has happened to the first unanswered item goes with that item.
+  rest->retries_left = more == 0 ? retries_left : retries;
+  rest->deaths_before_start = more == 0 ? deaths_before_start : 0;
+  rest->pool = pool;
+  rest->run = run;
+  rest->report_to = report_to;
+  rest->map = map;
+  if (map != nullptr) map->InsertAfter(*this, rest);
+  return rest;
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }
 
 void Task::DropEndedItems() {
@@ -70,8 +97,8 @@ std::optional<int> Task::holder() const {
 }
 
 std::string Task::Describe() const {
-  if (name.empty()) return absl::StrCat("task ", id);
-  return absl::StrCat("task ", id, " (", Printable(name), ")");
+  if (name.empty()) return absl::StrCat("task ", id + answered);
+  return absl::StrCat("task ", id + answered, " (", Printable(name), ")");
 }
 
 void Task::StopReporting() {

@@ -10,20 +10,20 @@ void TaskQueue::AddWorkers(size_t count) {
 }
 
 void TaskQueue::PushBack(TaskPtr task) {
-  ++size_;
+  size_ += task->unanswered();
   TaskList& list = ListOf(task->worker);
   list.PushBack(std::move(task));
 }
 
 void TaskQueue::PushFront(TaskPtr task) {
-  ++size_;
+  size_ += task->unanswered();
   if (task->is_batch()) ++batches_;
   TaskList& list = ListOf(task->worker);
   list.PushFront(std::move(task));
 }
 
 TaskPtr TaskQueue::Remove(Task& task) {
-  --size_;
+  size_ -= task.unanswered();
   if (task.is_batch()) --batches_;
   return ListOf(task.worker).Remove(task);
 }

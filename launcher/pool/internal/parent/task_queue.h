@@ -21,6 +21,8 @@ class TaskQueue {
   // Makes sure that there is a queue for each index below `count`.
   void AddWorkers(size_t count);
 
+  // A run counts as its unanswered items, which must not change while it is
+  // queued.
   size_t size() const { return size_; }
   // Like size(), but a batch counts as its items that have not ended.
   size_t CountWithItems() const;

@@ -10,17 +10,22 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/memory/idle_memory.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/internal/trace/worker_log.h"
+#include "tine/launcher/internal/trace/worker_trace.h"
 #include "tine/launcher/pool/internal/child/worker_main.h"
+#include "tine/launcher/pool/internal/parent/all_workers.h"
 
 namespace tine::internal {
 namespace {
 
 constexpr std::chrono::microseconds kPacketTime(200);
 
-// If no task of a packet ends in this time, the rest go to other workers.
+// If hardly any of a worker's tiny tasks end in this time, the rest go to other
+// workers.
 constexpr absl::Duration kStallTime = absl::Milliseconds(5);
 
 // A task that finished in time has this much longer for its result to arrive,
@@ -34,25 +39,19 @@ constexpr absl::Duration kLongestExitAfterGpuError = absl::Seconds(10);
 // receiving that task is taken to be what kills them.
 constexpr int kMostDeathsBeforeStart = 20;
 
-// Adds the frames of a task, or none of them.
-absl::Status AddTask(std::vector<Packet>& packets, Task& task,
-                     uint64_t sequence, const DescriptorPtr& socket) try {
+// How long an idle worker keeps the shared memory of its last task mapped.
+constexpr absl::Duration kKeepingTime = absl::Milliseconds(100);
+// How long to wait for it to let go, since it may be stopped.
+constexpr absl::Duration kLongestDrop = absl::Seconds(1);
+
+void TraceSent(WorkerTrace& trace, const Task& task) {
   if (!task.is_batch()) {
-    return AddFrame(packets, FrameType::kTask, sequence, task.call, socket);
+    trace.OnSent(task.sequence, task.awaited, task.id + task.answered,
+                 task.name);
   }
-  // Items may have been cancelled since the batch was made.
-  task.DropEndedItems();
-  std::vector<Packet> own;
   for (const TaskPtr& item : task.items) {
-    TINE_RETURN_IF_ERROR(
-        AddFrame(own, FrameType::kBatchItem, 0, item->call, socket));
+    trace.OnBatchItemSent(task.sequence, item->id, item->name);
   }
-  TINE_RETURN_IF_ERROR(AddFrame(own, FrameType::kTask, sequence, task.call));
-  packets.reserve(packets.size() + own.size());
-  std::ranges::move(own, std::back_inserter(packets));
-  return absl::OkStatus();
-} catch (const std::bad_alloc&) {
-  return OutOfMemoryError();
 }
 
 }  // namespace
@@ -64,11 +63,19 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(
   TINE_ASSIGN_OR_RETURN(const DescriptorPtr file, Mailbox::CreateFile());
   TINE_ASSIGN_OR_RETURN(Mailbox mailbox, Mailbox::Open(*file));
   mailbox.Initialize();
+  DescriptorPtr log_file;
+  std::unique_ptr<WorkerTrace> trace;
+  if (plan.trace) {
+    TINE_ASSIGN_OR_RETURN(log_file, WorkerLog::CreateFile());
+    TINE_ASSIGN_OR_RETURN(
+        trace, WorkerTrace::Create(*plan.trace, info.index, *log_file));
+  }
   TINE_ASSIGN_OR_RETURN(
       const Message call,
-      EncodeCall(MakeCall(&ServeTasks, WriterOf(info.index, info.gpu, file,
-                                                plan.setup.has_value())),
-                 Destination::kOneReader));
+      EncodeCall(
+          MakeCall(&ServeTasks, WriterOf(info.index, info.gpu, file,
+                                         plan.setup.has_value(), log_file)),
+          Destination::kOneReader));
   std::optional<Packet> setup;
   if (plan.setup) {
     TINE_ASSIGN_OR_RETURN(setup,
@@ -76,6 +83,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(
   }
   auto worker = std::make_unique<Worker>(owner, info.index, std::move(mailbox),
                                          setup_timeout);
+  worker->trace_ = std::move(trace);
   TINE_ASSIGN_OR_RETURN(worker->process_, plan.start(plan.launch, call));
 
   // From here on a failure shows as the worker's exit, which the owner awaits.
@@ -93,9 +101,21 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(
   return OutOfMemoryError();
 }
 
+Worker::Worker(Owner& owner, int index, Mailbox mailbox,
+               absl::Duration setup_timeout)
+    : owner_(owner),
+      index_(index),
+      mailbox_(std::make_shared<Mailbox>(std::move(mailbox))),
+      setup_timeout_(setup_timeout) {
+  RegisterWorker(*this);
+}
+
+Worker::~Worker() { UnregisterWorker(*this); }
+
 void Worker::OnSetupTimeout() {
   setup_timed_out_ = true;
-  process_->Abort(CatchOutOfMemory([this] {
+  if (trace_) trace_->OnTimeout();
+  process_->AbortWithStack(CatchOutOfMemory([this] {
     return FailureStatus(
         {.kind = Failure::Kind::kTimedOut, .pid = pid()},
         absl::StrCat("Worker ", index_, ", process ", pid(),
@@ -106,7 +126,7 @@ void Worker::OnSetupTimeout() {
 
 size_t Worker::TasksPerPacket() const {
   const std::optional<std::chrono::nanoseconds> typical =
-      mailbox_.TypicalTaskTime();
+      mailbox_->TypicalTaskTime();
   return typical ? std::clamp<size_t>(kPacketTime / *typical, 1,
                                       kMostTasksPerPacket)
                  : 1;
@@ -116,75 +136,131 @@ size_t Worker::Room() const {
   if (!ready_ || exiting_) return 0;
   const size_t count = TasksPerPacket();
   if (idle()) return count;
-  const bool can_add = count > 1 && !stalled_ && assigned_.size() <= count &&
+  const bool can_add = count > 1 && !stalled_ && awaited_ <= count &&
                        !assigned_.front()->done() &&
                        assigned_.front()->can_share_packet();
   return can_add ? count : 0;
 }
 
+// Adds the frames of a task, or none of them.
+absl::Status Worker::AddTask(std::vector<Packet>& packets, Task& task) try {
+  if (task.run || task.is_batch()) last_storages_.Clear();
+  if (task.run) {
+    return AddFrame(
+        packets, FrameType::kRun, next_sequence_,
+        task.run->Encode(task.map_index + task.answered, task.awaited));
+  }
+  const DescriptorPtr socket = process_->socket();
+  if (!task.is_batch()) {
+    const std::optional<Message> rewritten = last_storages_.Rewrite(task.call);
+    return AddFrame(packets, FrameType::kTask, next_sequence_,
+                    rewritten ? *rewritten : task.call, socket);
+  }
+  // Items may have been cancelled since the batch was made.
+  task.DropEndedItems();
+  std::vector<Packet> own;
+  for (const TaskPtr& item : task.items) {
+    TINE_RETURN_IF_ERROR(
+        AddFrame(own, FrameType::kBatchItem, 0, item->call, socket));
+  }
+  TINE_RETURN_IF_ERROR(
+      AddFrame(own, FrameType::kTask, next_sequence_, task.call));
+  packets.reserve(packets.size() + own.size());
+  std::ranges::move(own, std::back_inserter(packets));
+  return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
 void Worker::Assign(TaskList tasks) {
   Reactor::AssertHeld();
+  const bool was_idle = idle();
   std::vector<Packet> packets;
   while (TaskPtr task = tasks.PopFront()) {
-    if (const absl::Status added =
-            AddTask(packets, *task, next_sequence_, process_->socket());
-        !added.ok()) {
+    if (!task->run) task->awaited = 1;
+    if (const absl::Status added = AddTask(packets, *task); !added.ok()) {
       owner_.OnResult(task, added);
+      if (!task->done()) owner_.OnNotStarted(std::move(task));
       continue;
     }
+    keeps_ = last_storages_.keeps_any() ? Keeps::kStorages : Keeps::kNothing;
     task->assigned_to = index_;
-    task->sequence = next_sequence_++;
+    task->sequence = next_sequence_;
+    next_sequence_ += task->awaited;
+    awaited_ += task->awaited;
+    if (trace_) TraceSent(*trace_, *task);
     assigned_.PushBack(std::move(task));
   }
   if (packets.empty()) return;
   for (Packet& packet : packets) {
     // The worker cannot skip a sequence number, so it is of no more use.
-    if (absl::Status sent = process_->Send(std::move(packet)); !sent.ok()) {
+    if (absl::Status sent = Send(std::move(packet)); !sent.ok()) {
       return Abort(std::move(sent));
     }
   }
-  if (assigned_.size() == 1) {
+  if (awaited_ == 1) {
     timer_.Set(DeadlineAfter(assigned_.front()->timeout),
                [this] { OnTimeout(/*may_wait_for_result=*/true); });
-  } else if (timer_.when() == kNever) {
+  } else if (was_idle || timer_.when() == kNever) {
     WatchForStall();
   }
+}
+
+absl::Status Worker::Send(Packet packet) {
+  if (packet.descriptors.empty() && packet.sent_flags.empty() &&
+      mailbox_->Offer(packet.bytes)) {
+    if (!mailbox_->IsAsleep()) return absl::OkStatus();
+    TINE_ASSIGN_OR_RETURN(packet, Packet::Make(FrameType::kWake, 0, {}));
+  }
+  mailbox_->CountPacketToSocket();
+  return process_->Send(std::move(packet));
+}
+
+absl::Status Worker::SendSign(FrameType type) {
+  TINE_ASSIGN_OR_RETURN(Packet packet, Packet::Make(type, 0, {}));
+  return Send(std::move(packet));
 }
 
 void Worker::WatchForStall() {
   timer_.Set(DeadlineAfter(kStallTime), [this, before = finished_] {
     CollectPostedResults();
+    EndAnsweredItems();
     // A worker that has claimed no task is not running one, and would only be
     // sent the same tasks again.
-    if (finished_ == before &&
-        mailbox_.IsClaimed(assigned_.front()->sequence)) {
+    if (!idle() && std::cmp_less_equal(finished_ - before, awaited_ / 8) &&
+        mailbox_->IsClaimed(assigned_.front()->sequence)) {
       stalled_ = true;
       TakeBackUnstarted();
     }
-    if (assigned_.size() > 1 && !exiting_) WatchForStall();
+    if (awaited_ > 1 && !exiting_) WatchForStall();
     owner_.OnProgress(*this);
   });
 }
 
 void Worker::OnTimeout(bool may_wait_for_result) {
   Reactor::AssertHeld();
+  CollectPostedResults();
+  if (idle()) return owner_.OnProgress(*this);
   const TaskPtr task = *assigned_.begin();
-  if (may_wait_for_result && mailbox_.IsFinished(task->sequence)) {
+  if (may_wait_for_result && mailbox_->IsFinished(task->sequence)) {
     return timer_.Set(DeadlineAfter(kLongestDelivery),
                       [this] { OnTimeout(/*may_wait_for_result=*/false); });
   }
-  Kill();
-  if (!task->done()) {
-    owner_.OnResult(
-        task, CatchOutOfMemory([&] {
-          return FailureStatus(
-              {.kind = Failure::Kind::kTimedOut, .pid = pid()},
-              absl::StrCat("Worker ", index_, ", process ", pid(),
-                           ", was stopped because ", task->Describe(),
-                           " ran past its ",
-                           absl::FormatDuration(task->timeout), " timeout"));
-        }));
+  if (trace_) trace_->OnTimeout();
+  absl::Status timed_out = CatchOutOfMemory([&] {
+    return FailureStatus(
+        {.kind = Failure::Kind::kTimedOut, .pid = pid()},
+        absl::StrCat("Worker ", index_, ", process ", pid(),
+                     ", was stopped because ", task->Describe(),
+                     " ran past its ", absl::FormatDuration(task->timeout),
+                     " timeout"));
+  });
+  if (process_->reports_stack()) {
+    awaits_stack_ = exiting_ = true;
+    return process_->AbortWithStack(std::move(timed_out));
   }
+  Kill();
+  if (!task->done()) owner_.OnResult(task, std::move(timed_out));
   owner_.OnProgress(*this);
 }
 
@@ -192,7 +268,7 @@ void Worker::Interrupt(const Task& task) {
   Reactor::AssertHeld();
   TakeBackUnstarted();
   // Of those that are left, only the last can be running.
-  if (assigned_.back() == &task && !mailbox_.IsFinished(task.sequence)) Kill();
+  if (assigned_.back() == &task && !mailbox_->IsFinished(task.sequence)) Kill();
 }
 
 void Worker::Abort(absl::Status cause) {
@@ -201,7 +277,7 @@ void Worker::Abort(absl::Status cause) {
 }
 
 void Worker::ReplaceIfMailboxIsDamaged() {
-  if (!first_unstarted_ && !mailbox_.damaged()) return;
+  if (!first_unstarted_ && !mailbox_->damaged()) return;
   Abort(CatchOutOfMemory([this] {
     return FailureStatus(
         {.pid = pid()},
@@ -223,9 +299,9 @@ void Worker::RequestExit(absl::Duration limit) {
   Reactor::AssertHeld();
   if (!std::exchange(exiting_, true)) {
     // Any tasks that are left were cancelled.
-    assigned_.Clear();
+    while (!idle()) Unassign(*assigned_.front());
     if (ready_) timer_.Cancel();
-    if (!process_->Send(FrameType::kNoMoreTasks, 0).ok()) return Kill();
+    if (!SendSign(FrameType::kNoMoreTasks).ok()) return Kill();
     process_->KeepRunning();
   }
   exit_timer_.Set(std::min(exit_timer_.when(), DeadlineAfter(limit)),
@@ -235,9 +311,22 @@ void Worker::RequestExit(absl::Duration limit) {
 TaskList Worker::Stop(absl::Duration grace) {
   Reactor::AssertHeld();
   CollectPostedResults();
-  mailbox_.Revoke(next_sequence_);
   TaskList tasks;
-  while (TaskPtr task = assigned_.PopFront()) {
+  if (mailbox_->HandlesStopRequests() && grace > absl::ZeroDuration()) {
+    TakeBackUnstarted();
+    if (!idle()) {
+      // So that it exits as soon as the task has ended.
+      if (!std::exchange(exiting_, true)) {
+        SendSign(FrameType::kNoMoreTasks).IgnoreError();
+      }
+      timer_.Cancel();
+      process_->RequestStop(grace);
+      return tasks;
+    }
+  }
+  mailbox_->Revoke(next_sequence_);
+  while (!idle()) {
+    TaskPtr task = Unassign(*assigned_.front());
     if (!task->done()) tasks.PushBack(std::move(task));
   }
   timer_.Cancel();
@@ -259,8 +348,42 @@ Task* Worker::FindAssignment(uint64_t sequence) const {
   return nullptr;
 }
 
+TaskPtr Worker::Unassign(Task& task) {
+  awaited_ -= std::exchange(task.awaited, 0);
+  return assigned_.Remove(task);
+}
+
+void Worker::OnIdle() {
+  if (keeps_ != Keeps::kStorages) return timer_.Cancel();
+  timer_.Set(
+      DeadlineAfter(IdleMemoryLimit() > 0 ? kKeepingTime : absl::Duration()),
+      [this] { DropKeptStorages(); });
+}
+
+void Worker::DropKeptStorages() {
+  Reactor::AssertHeld();
+  if (keeps_ != Keeps::kStorages || !idle() || exiting_) return;
+  last_storages_.Clear();
+  keeps_ = Keeps::kUntilItReplies;
+  drop_deadline_ = DeadlineAfter(kLongestDrop);
+  // It may have the packet and yet sleep on, if waking it is what failed.
+  if (absl::Status sent = SendSign(FrameType::kDropStorages); !sent.ok()) {
+    keeps_ = Keeps::kStorages;
+    timer_.Set(DeadlineAfter(kKeepingTime), [this] { DropKeptStorages(); });
+  }
+}
+
+void Worker::Collect() {
+  Reactor::AssertHeld();
+  // The worker is about to say which tasks the damage has cost.
+  if (mailbox_->AllCollected() || mailbox_->damaged()) return;
+  CollectPostedResults();
+  owner_.OnProgress(*this);
+}
+
 void Worker::OnFrame(Frame& frame) {
   Reactor::AssertHeld();
+  SetWatched(false);
   if (frame.type == FrameType::kMailboxDamaged) first_unstarted_ = frame.id;
   CollectPostedResults();
   if (frame.type == FrameType::kReady) {
@@ -269,6 +392,8 @@ void Worker::OnFrame(Frame& frame) {
   } else if (frame.type == FrameType::kGpuFailed) {
     exiting_ = true;
     RequestExit(kLongestExitAfterGpuError);
+  } else if (frame.type == FrameType::kStoragesDropped) {
+    if (keeps_ == Keeps::kUntilItReplies) keeps_ = Keeps::kNothing;
   } else if (frame.type == FrameType::kTaskStarted) {
     CloseDescriptorsOf(frame.id);
   } else if (frame.type == FrameType::kTaskResult) {
@@ -294,20 +419,66 @@ void Worker::CloseDescriptorsOf(uint64_t sequence) {
 }
 
 void Worker::CollectPostedResults() {
-  while (std::optional<Mailbox::PostedResult> posted = mailbox_.Collect()) {
-    Complete(posted->sequence, std::move(posted->message));
+  Ring::Record buffer;
+  while (const std::optional<Mailbox::PostedResult> posted =
+             mailbox_->Collect(buffer)) {
+    if (Task* run = assigned_.front();
+        run != nullptr && run->awaited > 1 &&
+        run->sequence == posted->sequence && !posted->failed &&
+        buffer.size <= Run::kLargestShortResult) {
+      CountResult(*run);
+      owner_.OnShortResult(*run, buffer.body());
+      continue;
+    }
+    Complete(posted->sequence,
+             CatchOutOfMemory([&]() -> absl::StatusOr<Message> {
+               Message message{.body = std::string(posted->body)};
+               if (posted->failed) return ErrorFromMessage(std::move(message));
+               return message;
+             }));
   }
+  if (trace_) trace_->Collect(pid());
   ReplaceIfMailboxIsDamaged();
 }
 
-void Worker::Complete(uint64_t sequence, absl::StatusOr<Message> result) {
+void Worker::Complete(uint64_t sequence, absl::StatusOr<Message>&& result) {
   Task* found = FindAssignment(sequence);
   if (found == nullptr) return;
-  const TaskPtr task = assigned_.Remove(*found);
+  if (found->awaited > 1) {
+    CountResult(*found);
+    return owner_.OnResult(found->pool_link.self, std::move(result));
+  }
   ++finished_;
   stalled_ = false;
-  if (idle()) timer_.Cancel();
+  TaskPtr task = Unassign(*found);
+  // An error may mean that the worker could not open the storages.
+  if (result.ok()) last_storages_.Remember(task->call);
+  if (idle()) OnIdle();
   if (!task->done()) owner_.OnResult(task, std::move(result));
+  // A run is left with more items if there was no memory to split it.
+  if (!task->done()) owner_.OnNotStarted(std::move(task));
+}
+
+void Worker::CountResult(Task& run) {
+  ++finished_;
+  stalled_ = false;
+  ++run.sequence;
+  --run.awaited;
+  --awaited_;
+}
+
+void Worker::EndAnsweredItems() {
+  if (idle() || assigned_.front()->answered == 0) return;
+  Task& run = *assigned_.front();
+  const TaskPtr rest = run.Split(0);
+  if (rest == nullptr) return;
+  rest->assigned_to = index_;
+  rest->sequence = run.sequence;
+  rest->awaited = run.awaited;
+  const TaskPtr answered = assigned_.Remove(run);
+  assigned_.PushFront(rest);
+  answered->result.Set(Message());
+  Report(answered);
 }
 
 // A batch is sent only to an idle worker, so it is the first assignment.
@@ -321,31 +492,64 @@ void Worker::TakeBackUnstarted() {
   if (idle()) return;
   // A task that may have started is never taken back, or it could run twice.
   const uint64_t first = first_unstarted_.value_or(
-      mailbox_.Revoke(next_sequence_).value_or(next_sequence_));
+      mailbox_->Revoke(next_sequence_).value_or(next_sequence_));
   while (!idle() && assigned_.back()->sequence >= first) {
-    TaskPtr task = assigned_.Remove(*assigned_.back());
+    TaskPtr task = Unassign(*assigned_.back());
     if (!task->done()) owner_.OnNotStarted(std::move(task));
   }
-  if (idle()) timer_.Cancel();
+  if (idle()) {
+    OnIdle();
+  } else if (Task& run = *assigned_.back();
+             run.sequence + run.awaited > first) {
+    const size_t started = first - run.sequence;
+    awaited_ -= std::exchange(run.awaited, started) - started;
+    if (TaskPtr rest = run.Split(started)) owner_.OnNotStarted(std::move(rest));
+  }
   ReplaceIfMailboxIsDamaged();
 }
 
 void Worker::OnExit() {
   Reactor::AssertHeld();
   CollectPostedResults();
-  const TaskPtr next = idle() ? nullptr : *assigned_.begin();
-  if (next && ++next->deaths_before_start > kMostDeathsBeforeStart &&
-      !next->done()) {
-    owner_.OnResult(next, DeathDuring("receiving", *next));
+  EndAnsweredItems();
+  if (awaits_stack_ && !idle()) {
+    Complete(assigned_.front()->sequence, process_->DeathStatus("", ""));
+  }
+  if (Task* next = assigned_.front();
+      next && ++next->deaths_before_start > kMostDeathsBeforeStart) {
+    Complete(next->sequence, DeathDuring("receiving", *next));
   }
   TakeBackUnstarted();
-  while (TaskPtr task = assigned_.PopFront()) {
+  if (trace_) TraceExit();
+  while (!idle()) {
+    // More than one item of a run has started only if damage hides which.
+    while (assigned_.front()->awaited > 1) {
+      const Task& run = *assigned_.front();
+      Complete(run.sequence, DeathDuring("running", run));
+    }
+    TaskPtr task = Unassign(*assigned_.front());
     if (task->done()) continue;
     task->deaths_before_start = 0;
     const absl::Status cause = DeathDuring("running", *task);
     owner_.OnCrash(std::move(task), cause);
   }
   owner_.OnExit(*this);
+}
+
+void Worker::TraceExit() {
+  // A worker holds two packets at most, and each result brings a reading.
+  static_assert(2 * kMostTasksPerPacket < WorkerLog::kCapacity);
+  absl::Status crash = CatchOutOfMemory([this] {
+    return ready_ ? process_->DeathStatus("Process", "") : StartFailure();
+  });
+  // A worker exits with a code after a GPU error or damage to its mailbox.
+  const bool gave_up = FailureOf(crash).value_or(Failure()).exit_code > 0;
+  if ((exiting_ || setup_timed_out_) && !IsFault(crash) && !gave_up) {
+    crash = absl::OkStatus();
+  }
+  trace_->OnExit(
+      pid(), crash,
+      idle() ? std::nullopt : std::optional(assigned_.front()->sequence));
 }
 
 absl::Status Worker::DeathDuring(std::string_view doing, const Task& task) const
@@ -360,6 +564,13 @@ absl::Status Worker::DeathDuring(std::string_view doing, const Task& task) const
   return process_->DeathStatus(who, when);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
+}
+
+WorkerExit Worker::DescribeExit() const {
+  return {.index = index_,
+          .pid = pid(),
+          .exit = process_->exit_info().value_or(ExitInfo()),
+          .requested = exiting_ || setup_timed_out_};
 }
 
 absl::Status Worker::StartFailure() const try {

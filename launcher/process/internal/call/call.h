@@ -343,4 +343,15 @@ struct ClosureThunk<Closure, R (*)(P...)> {
 
 }  // namespace tine::internal
 
+// These two are public, and every header that launches has them.
+namespace tine {
+
+// The T of the Process<T> or Future<T> for a function: what it returns, without
+// the StatusOr, or void for a Status.
+using internal::ResultOf;
+// What Join and Get give for a T: a StatusOr<T>, or a Status for void.
+using internal::Outcome;
+
+}  // namespace tine
+
 #endif  // TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_H_

@@ -1,36 +1,44 @@
 #include "tine/launcher/process/internal/call/call_message.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <new>
 #include <utility>
 
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/call/code_address.h"
-#include "tine/serialization/internal/message_decoder.h"
+#include "tine/serialization/internal/body_reader.h"
+#include "tine/serialization/internal/flat_coder.h"
 #include "tine/serialization/internal/typed_message.h"
 
 namespace tine::internal {
 namespace {
 
+// Reads the start of what EncodeCall wrote.
+Callee ReadCallee(Decoder& decoder) {
+  decoder.BeginList();
+  const auto thunk = reinterpret_cast<Thunk>(ReadCodeAddress(decoder));
+  return {thunk, ReadCodeAddress(decoder)};
+}
+
 class MessageInvocation final : public Invocation {
  public:
   MessageInvocation(Message call, std::shared_ptr<void>& state)
-      : call_(std::move(call)), decoder_(std::in_place, call_), state_(state) {}
+      : call_(std::move(call)), reader_(std::in_place, call_), state_(state) {}
 
   absl::StatusOr<Message> Run() {
-    MessageDecoder& decoder = decoder_.value();
-    decoder.BeginList();
-    const auto thunk = reinterpret_cast<Thunk>(ReadCodeAddress(decoder));
-    const uintptr_t function = ReadCodeAddress(decoder);
+    Decoder& decoder = reader_.value().decoder();
+    const Callee callee = ReadCallee(decoder);
     TINE_RETURN_IF_ERROR(decoder.status());
-    TINE_RETURN_IF_ERROR(thunk(function, *this));
+    TINE_RETURN_IF_ERROR(callee.thunk(callee.function, *this));
     return std::move(result_);
   }
 
   absl::Status ReadArguments(ValueReader read) override {
-    absl::Status status = decoder_.value().Run(read);
-    decoder_.reset();
+    absl::Status status = reader_.value().Run(read);
+    reader_.reset();
     const Message spent = std::move(call_);
     return status;
   }
@@ -44,7 +52,7 @@ class MessageInvocation final : public Invocation {
 
  private:
   Message call_;
-  std::optional<MessageDecoder> decoder_;
+  std::optional<BodyReader> reader_;
   std::shared_ptr<void>& state_;
   Message result_;
 };
@@ -70,6 +78,7 @@ absl::StatusOr<Message> EncodeResult(ValueWriter write) {
 }
 
 absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state) {
+  errno = 0;  // For CurrentExceptionStatus.
   try {
     absl::StatusOr<Message> result =
         MessageInvocation(std::move(call), state).Run();
@@ -78,6 +87,15 @@ absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state) {
   } catch (...) {
     return CurrentExceptionStatus();
   }
+}
+
+absl::StatusOr<Callee> DecodeCallee(std::string_view flat_call) try {
+  FlatDecoder decoder(flat_call);
+  const Callee callee = ReadCallee(decoder);
+  TINE_RETURN_IF_ERROR(decoder.status());
+  return callee;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 Message ErrorToMessage(const absl::Status& error) {

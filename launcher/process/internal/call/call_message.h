@@ -4,8 +4,10 @@
 #ifndef TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_MESSAGE_H_
 #define TINE_LAUNCHER_PROCESS_INTERNAL_CALL_CALL_MESSAGE_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -22,6 +24,14 @@ absl::StatusOr<Message> EncodeResult(ValueWriter write);
 // Runs an encoded call. Returns the function's result, which is empty for void;
 // or its error, or the exception that it threw. `state` is the worker's state.
 absl::StatusOr<Message> RunCall(Message call, std::shared_ptr<void>& state);
+
+// The function of a call whose body is flat (serialization/internal/
+// flat_coder.h), for calling it many times, as a map does.
+struct Callee {
+  Thunk thunk;
+  uintptr_t function;
+};
+absl::StatusOr<Callee> DecodeCallee(std::string_view flat_call);
 
 // Encodes an error. This cannot fail: with no memory it gives an empty message,
 // which stands for OutOfMemoryError().

@@ -26,8 +26,10 @@
 #include "tine/launcher/process/internal/child/linger.h"
 #include "tine/launcher/process/internal/child/parent_link.h"
 #include "tine/launcher/process/internal/child/stack.h"
+#include "tine/launcher/process/internal/child/stack_report.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/launcher/process/internal/surroundings/apply.h"
+#include "tine/launcher/process/internal/surroundings/memory_limit.h"
 #include "tine/launcher/process/internal/surroundings/startup_state.h"
 #include "tine/launcher/process/internal/surroundings/thread_counts.h"
 #include "tine/serialization/internal/typed_message.h"
@@ -50,7 +52,10 @@ absl::StatusOr<Message> RunWhatArrives(ParentLink& parent,
   MakeRoomForDescriptors(surroundings);
   TINE_ASSIGN_OR_RETURN(Message call, parent.Receive().message);
   TINE_RETURN_IF_ERROR(CheckLibraries(surroundings));
+  if (surroundings.stack_traces) ReportStacksFromNowOn();
+  const uint64_t memory_limit = surroundings.memory_limit;
   TINE_RETURN_IF_ERROR(ApplySurroundings(std::move(surroundings)));
+  if (memory_limit != 0) TINE_RETURN_IF_ERROR(LimitFurtherMemory(memory_limit));
   call.local_tensors = inherited;
   std::shared_ptr<void> no_state;
   return RunCall(std::move(call), no_state);
@@ -82,6 +87,16 @@ void OpenLink(DescriptorPtr socket) {
   if (!CatchOutOfMemory([&] { ParentLink::Get().Open(socket); }).ok()) {
     ExitOutOfMemory(socket->get());
   }
+}
+
+// The first steps of a forked child. They empty `socket` and `lifeline`.
+void AttachToParent(DescriptorPtr& socket, DescriptorPair& lifeline) {
+  if (!TieToLifeline(lifeline)) _exit(1);
+  lifeline = {};
+  // What other threads printed since the flush is the parent's to write.
+  if (__fpending(stdout) != 0) __fpurge(stdout);
+  if (__fpending(stderr) != 0) __fpurge(stderr);
+  OpenLink(std::move(socket));
 }
 
 // An exception must not leave this: in a forked child, it would unwind into the
@@ -159,44 +174,41 @@ void RunIfSpawned() {
   RunChild({});
 }
 
-absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
-                                const std::vector<Tensor>& inherited,
-                                void (*restore)()) {
-  const bool served = restore != nullptr;
-  const size_t new_stack = served ? 0 : StackSizeIfShort();
-  if (!served) {
-    FlushStandardStreams();
-    PauseOpenMp();
-    CudaIsLive();  // The child inherits the answer, and cannot find it out.
-  }
-  // The parent's handlers must not run in the child.
+absl::StatusOr<pid_t> ForkWithSignalsBlocked(
+    std::initializer_list<Descriptor*> spared) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const pid_t pid = Descriptor::ForkSparing(
-      {socket.get(), lifeline[0].get(), lifeline[1].get()});
-  if (pid != 0) {
-    const int error = errno;
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (pid > 0) return pid;
-    return ErrnoError(error, "fork");
-  }
+  const pid_t pid = Descriptor::ForkSparing(spared);
+  if (pid == 0) return 0;
+  const int error = errno;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (pid > 0) return pid;
+  return ErrnoError(error, "fork");
+}
 
-  if (!TieToLifeline(lifeline)) _exit(1);
-  lifeline = {};
-  // What other threads printed since the flush is the parent's to write.
-  if (__fpending(stdout) != 0) __fpurge(stdout);
-  if (__fpending(stderr) != 0) __fpurge(stderr);
-  OpenLink(std::move(socket));
-  if (served) {
-    ParentLink::Get().SendSign(FrameType::kStarted, getpid());
-    restore();
-  } else {
-    RestoreStartupState();
-  }
+absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
+                                const std::vector<Tensor>& inherited) {
+  const size_t new_stack = StackSizeIfShort();
+  FlushStandardStreams();
+  PauseOpenMp();
+  CudaIsLive();  // The child inherits the answer, and cannot find it out.
+  TINE_ASSIGN_OR_RETURN(const pid_t pid,
+                        ForkWithSignalsBlocked({socket.get(), lifeline[0].get(),
+                                                lifeline[1].get()}));
+  if (pid != 0) return pid;
+  AttachToParent(socket, lifeline);
+  RestoreStartupState();
   if (new_stack != 0) RunOnNewStack(new_stack, [&] { RunChild(inherited); });
   RunChild(inherited);
+}
+
+void RunServedChild(ForkRequest& request, void (*restore)()) {
+  AttachToParent(request.socket, request.lifeline);
+  ParentLink::Get().SendSign(FrameType::kStarted, getpid());
+  restore();
+  RunChild({});
 }
 
 }  // namespace tine::internal

@@ -5,11 +5,13 @@
 
 #include <sys/types.h>
 
+#include <initializer_list>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/core/tensor/tensor.h"
+#include "tine/launcher/process/internal/protocol.h"
 
 namespace tine::internal {
 
@@ -21,13 +23,20 @@ bool IsSpawnedBeforeInit();
 void RunIfSpawned();
 
 // Forks, and returns the child's pid. The child does not return: it ties itself
-// to `lifeline`, then runs the call that arrives on `socket`. `inherited` are
-// the call's tensors that travel by the fork itself. A forkserver passes
-// `restore`, which undoes its own signal settings in the child; if that is
-// null, the child goes back to the state that the program had at Init.
+// to `lifeline`, goes back to the state that the program had at Init, and runs
+// the call that arrives on `socket`. `inherited` are the call's tensors that
+// travel by the fork itself.
 absl::StatusOr<pid_t> ForkChild(DescriptorPtr& socket, DescriptorPair& lifeline,
-                                const std::vector<Tensor>& inherited,
-                                void (*restore)() = nullptr);
+                                const std::vector<Tensor>& inherited);
+
+// Gives the child's pid, and 0 in the child. That has every signal blocked, so
+// that its parent's handlers do not run in it, and keeps `spared` open.
+absl::StatusOr<pid_t> ForkWithSignalsBlocked(
+    std::initializer_list<Descriptor*> spared);
+
+// In a process that a forkserver made that way: runs the child that `request`
+// asks for. `restore` undoes the server's own signal settings.
+[[noreturn]] void RunServedChild(ForkRequest& request, void (*restore)());
 
 }  // namespace tine::internal
 

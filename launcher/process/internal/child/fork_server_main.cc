@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -21,6 +22,7 @@
 #include "tine/launcher/process/internal/child/child_main.h"
 #include "tine/launcher/process/internal/child/fork_fitness.h"
 #include "tine/launcher/process/internal/child/parent_link.h"
+#include "tine/launcher/process/internal/child/waiting_child.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/serialization/internal/typed_message.h"
 
@@ -88,8 +90,17 @@ class Server {
  public:
   [[noreturn]] void Run(const Descriptor& exits) {
     while (true) {
-      pollfd watched[] = {{parent_.fd(), POLLIN, 0}, {exits.get(), POLLIN, 0}};
-      if (!parent_.has_frames() && poll(watched, 2, -1) < 0) continue;
+      pollfd watched[] = {{parent_.fd(), POLLIN | POLLRDHUP, 0},
+                          {exits.get(), POLLIN, 0}};
+      // Requests and exit reports go before a fork that no one waits for.
+      const int ready =
+          parent_.has_frames() ? 1 : poll(watched, 2, more_expected_ ? 0 : -1);
+      if (ready == 0) ForkAhead();
+      if (ready <= 0) continue;
+      if ((watched[0].revents & POLLRDHUP) != 0) {
+        waiting_.End();
+        ExitChild(0);
+      }
       if (watched[1].revents != 0) {
         signalfd_siginfo ignored;
         if (read(exits.get(), &ignored, sizeof ignored) > 0) ReapAll();
@@ -102,7 +113,7 @@ class Server {
   void Serve() {
     Frame frame = parent_.Receive();
     const absl::StatusOr<pid_t> pid =
-        CatchOutOfMemory([&] { return Fork(frame); });
+        CatchOutOfMemory([&] { return StartChild(frame); });
     if (pid.ok()) {
       // The child says the same, but may be stopped before it can.
       parent_.SendOutcome(FrameType::kForked, FrameType::kForked, frame.id,
@@ -112,19 +123,38 @@ class Server {
     }
   }
 
-  absl::StatusOr<pid_t> Fork(Frame& frame) {
-    TINE_ASSIGN_OR_RETURN(
-        ForkRequest request,
-        FromMessage<ForkRequest>(std::exchange(frame.message, Message())));
-    auto& [socket, read_end, write_end] = request;
-    DescriptorPair lifeline = {std::move(read_end), std::move(write_end)};
+  absl::StatusOr<pid_t> StartChild(Frame& frame) {
+    TINE_ASSIGN_OR_RETURN(ForkRequest request,
+                          FromMessage<ForkRequest>(frame.message));
+    more_expected_ |= request.more_expected;
     // Allocated first, so that no child goes unrecorded.
     auto entry = ids_.extract(ids_.emplace(0, frame.id).first);
-    TINE_ASSIGN_OR_RETURN(const pid_t pid,
-                          ForkChild(socket, lifeline, {}, &RestoreSignals));
-    entry.key() = pid;
+    std::optional<pid_t> pid = waiting_.HandOver(*frame.message);
+    // A child must be left with no reference to its lifeline.
+    frame.message = Message();
+    if (!pid) {
+      TINE_ASSIGN_OR_RETURN(pid, Fork(request));
+    }
+    entry.key() = *pid;
     ids_.insert(std::move(entry));
+    return *pid;
+  }
+
+  static absl::StatusOr<pid_t> Fork(ForkRequest& request) {
+    TINE_ASSIGN_OR_RETURN(
+        const pid_t pid,
+        ForkWithSignalsBlocked({request.socket.get(), request.lifeline[0].get(),
+                                request.lifeline[1].get()}));
+    if (pid == 0) RunServedChild(request, &RestoreSignals);
     return pid;
+  }
+
+  // If this fails, the next request gets a fork of its own.
+  void ForkAhead() {
+    more_expected_ = false;
+    CatchOutOfMemory([this] {
+      return waiting_.Start(&RestoreSignals);
+    }).IgnoreError();
   }
 
   void ReapAll() {
@@ -134,12 +164,14 @@ class Server {
           info.si_pid == 0) {
         return;
       }
-      // Absent for a process that the preload function started.
+      // Absent for the waiting child, and for a process that the preload
+      // function started.
       const auto child = ids_.extract(info.si_pid);
       if (child) kill(-info.si_pid, SIGKILL);
       int status = 0;
       rusage usage{};
       wait4(info.si_pid, &status, WNOHANG, &usage);
+      waiting_.OnReaped(info.si_pid);
       if (!child) continue;
       const ExitInfo exit = ToExitInfo(status, usage);
       parent_.SendOutcome(
@@ -151,6 +183,9 @@ class Server {
 
   ParentLink& parent_ = ParentLink::Get();
   std::unordered_map<pid_t, uint64_t> ids_;
+  WaitingChild waiting_;
+  // Whether a request has asked for a waiting child since the last was forked.
+  bool more_expected_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tine/launcher/process/internal/child/parent_link.h"
 
 #include <poll.h>
+#include <stdio_ext.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <iostream>
+#include <streambuf>
 #include <string_view>
 #include <utility>
 
@@ -120,6 +122,19 @@ void FlushStandardStreams() {
   std::clog.flush();
   std::fflush(stdout);
   std::fflush(stderr);
+}
+
+bool StandardStreamsHaveOutput() {
+  // Reaches the protected members of any stream buffer.
+  struct PutArea : std::streambuf {
+    static bool IsUsed(const std::streambuf* buffer) {
+      return buffer != nullptr &&
+             (buffer->*&PutArea::pptr)() != (buffer->*&PutArea::pbase)();
+    }
+  };
+  return __fpending(stdout) != 0 || __fpending(stderr) != 0 ||
+         PutArea::IsUsed(std::cout.rdbuf()) ||
+         PutArea::IsUsed(std::clog.rdbuf());
 }
 
 void ExitChild(int code) {

@@ -49,6 +49,8 @@ class ParentLink {
 };
 
 void FlushStandardStreams();
+// Whether their usual buffers hold anything. It is far quicker than a flush.
+bool StandardStreamsHaveOutput();
 
 // Flushes the standard streams and exits. Runs no atexit handlers or static
 // destructors: under fork, those are the parent's to run.

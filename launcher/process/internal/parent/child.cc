@@ -15,6 +15,9 @@
 #include "tine/core/os/internal/status.h"
 #include "tine/core/os/internal/witness.h"
 #include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/process/internal/child/stack_report.h"
+#include "tine/launcher/process/internal/parent/crash_text.h"
+#include "tine/launcher/process/internal/parent/oom_kills.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/serialization/internal/typed_message.h"
 
@@ -23,7 +26,6 @@ namespace {
 
 // The same on every architecture, and missing from older headers.
 constexpr int kPidfdSendSignalCall = 424;
-constexpr int kPidfdOpenCall = 434;
 
 // SIGKILL does not end a process that is frozen or waits for a dead mount, and
 // a debugger can hide its exit. A killed process runs no more of its own code,
@@ -32,15 +34,8 @@ constexpr absl::Duration kLongestDeath = absl::Seconds(10);
 
 constexpr size_t kMostCrashText = 16 << 10;
 
-std::string PrintableLines(std::string_view text) {
-  std::string lines;
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    absl::StrAppend(&lines, "\n", Printable(line));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-  }
-  return lines;
-}
+// How long a child has to report the stack where it is stuck.
+constexpr absl::Duration kLongestStackReport = absl::Seconds(2);
 
 }  // namespace
 
@@ -60,17 +55,36 @@ absl::StatusOr<Surroundings> Child::Prepare(const LaunchPlan& plan) {
   TINE_RETURN_IF_ERROR(Reactor::Get().Open());
   TINE_ASSIGN_OR_RETURN(lifeline_, Descriptor::MakePipe());
   Surroundings surroundings = plan.surroundings;
-  if (plan.capture_output) {
-    TINE_ASSIGN_OR_RETURN(DescriptorPtr end,
-                          output_.Start(*plan.capture_output));
-    surroundings.descriptors.emplace_back(STDOUT_FILENO, std::move(end));
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (!NeedsOwnPipe(plan.streams[stream])) continue;
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr end, OpenStream(plan, stream));
+    surroundings.descriptors.emplace_back(stream, std::move(end));
   }
-  if (plan.capture_error) {
-    TINE_ASSIGN_OR_RETURN(DescriptorPtr end,
-                          error_output_.Start(*plan.capture_error));
-    surroundings.descriptors.emplace_back(STDERR_FILENO, std::move(end));
-  }
+  reports_stack_ = surroundings.stack_traces;
+  oom_kills_at_start_ = OomKills::Get().CountAtStart();
   return surroundings;
+}
+
+absl::StatusOr<DescriptorPtr> Child::OpenStream(const LaunchPlan& plan,
+                                                int stream) {
+  const Stdio& stdio = plan.streams[stream];
+  if (stdio.kind == Stdio::Kind::kPipe) {
+    // The child's descendants hold the pipe until its exit is noticed.
+    TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
+    TINE_ASSIGN_OR_RETURN(const DescriptorPair ends, Descriptor::MakePipe());
+    const int own = stream == STDIN_FILENO ? 1 : 0;
+    pipes_.value().ends[stream] = ends[own];
+    return ends[1 - own];
+  }
+  std::string label = Printable(stdio.prefix);
+  if (plan.index) {
+    absl::StrAppend(&label, label.empty() ? "" : " ", *plan.index);
+  }
+  return (stream == STDOUT_FILENO ? output_ : error_output_)
+      .Start({.limit = stdio.limit,
+              .keeps_tail = stdio.kind == Stdio::Kind::kCaptureTail,
+              .lines = plan.line_writers[stream],
+              .prefix = label.empty() ? "" : "[" + label + "] "});
 }
 
 absl::Status Child::SendStart(const Surroundings& surroundings,
@@ -90,21 +104,19 @@ absl::Status Child::Send(FrameType type, uint64_t id, const Message& message) {
   return Send(std::move(packet));
 }
 
-void Child::SetPid(pid_t pid) {
+void Child::SetPid(pid_t pid, DescriptorPtr pidfd) {
+  Reactor::AssertHeld();
   pid_ = pid;
-  const ForkGuard guard;
-  const auto fd = static_cast<int>(syscall(kPidfdOpenCall, pid, 0));
-  if (fd < 0) return;
-  // Without a pidfd, the exit is polled for.
-  CatchOutOfMemory([&] {
-    pidfd_ = Descriptor::Adopt(guard, OnFork::kClose, fd);
-  }).IgnoreError();
+  pidfd_ = std::move(pidfd);
 }
 
 absl::Status Child::Signal(int signal) try {
   Reactor::AssertHeld();
   if (exited() || pid_ == 0) return absl::OkStatus();
-  if (signal == SIGKILL) ReportExitAfter(kLongestDeath, {.signal = SIGKILL});
+  if (signal == SIGKILL) {
+    oom_kills_at_start_.reset();
+    ReportExitAfter(kLongestDeath, {.signal = SIGKILL});
+  }
   CheckWitness();
   // A pidfd cannot hit a stranger that got the pid after another reaped it.
   if (pidfd_ &&
@@ -148,6 +160,18 @@ void Child::Abort(absl::Status cause) {
   Reactor::AssertHeld();
   abort_cause_.Update(std::move(cause));
   Signal(SIGKILL).IgnoreError();
+}
+
+void Child::AbortWithStack(absl::Status cause) {
+  Reactor::AssertHeld();
+  if (!reports_stack_ || pid_ == 0) return Abort(std::move(cause));
+  abort_cause_.Update(std::move(cause));
+  oom_kills_at_start_.reset();
+  Signal(StackRequestSignal()).IgnoreError();
+  Signal(SIGCONT).IgnoreError();
+  kill_timer_.Set(
+      std::min(kill_timer_.when(), DeadlineAfter(kLongestStackReport)),
+      [this] { Signal(SIGKILL).IgnoreError(); });
 }
 
 void Child::OnFrame(Frame& frame) {
@@ -202,7 +226,9 @@ void Child::Finish(const ExitInfo& exit) {
 }
 
 void Child::ReportExit(const ExitInfo& exit) {
-  exit_ = exit;
+  exit_.emplace(exit).out_of_memory =
+      exit.signal == SIGKILL && oom_kills_at_start_ &&
+      OomKills::Get().ExplainsDeath(*oom_kills_at_start_);
   connection_.Close();
   output_.Finish();
   error_output_.Finish();
@@ -219,12 +245,22 @@ void Child::ReportExit(const ExitInfo& exit) {
 
 absl::Status Child::DeathStatus(std::string_view who,
                                 std::string_view when) const try {
-  if (!abort_cause_.ok()) return abort_cause_;
+  if (!abort_cause_.ok()) {
+    const std::optional<Failure> failure = FailureOf(abort_cause_);
+    if (!failure || crash_text_.empty()) return abort_cause_;
+    return FailureStatus(*failure, absl::StrCat(abort_cause_.message(),
+                                                FormatCrashText(crash_text_)));
+  }
   const ExitInfo exit = exit_.value_or(ExitInfo());
   return FailureStatus(
       {.pid = pid_, .exit_code = exit.exit_code, .signal = exit.signal},
-      absl::StrCat(who, " ", pid_, " ", DescribeExit(exit), when,
-                   PrintableLines(crash_text_)));
+      absl::StrCat(
+          who, " ", pid_, " ", DescribeExit(exit), when,
+          exit.out_of_memory
+              ? ". Its cgroup's count of out-of-memory kills rose; use "
+                "fewer processes, or raise the job's memory limit"
+              : "",
+          FormatCrashText(crash_text_)));
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

@@ -12,8 +12,10 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <csignal>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +31,7 @@
 #include "tine/launcher/internal/reactor/ready_flag.h"
 #include "tine/launcher/process/failure.h"
 #include "tine/launcher/process/internal/call/call_message.h"
+#include "tine/launcher/process/internal/parent/pipes.h"
 #include "tine/launcher/process/internal/surroundings/surroundings.h"
 
 namespace tine::internal {
@@ -39,12 +42,19 @@ class ForkServerClient;
 struct LaunchPlan {
   StartMethod method = StartMethod::kFork;
   Surroundings surroundings = {};
-  // The most bytes to keep of each stream; absent if it is not captured.
-  std::optional<size_t> capture_output = std::nullopt;
-  std::optional<size_t> capture_error = std::nullopt;
+  // By each stream's number: what it is, and where its lines go if it is
+  // Prefixed.
+  std::array<Stdio, 3> streams = {};
+  std::array<std::shared_ptr<LineWriter>, 3> line_writers = {};
+  // The next child's index as a worker or a rank, for its prefix.
+  std::optional<int> index = std::nullopt;
   // The server to use under kForkServer; null for the default one.
   std::shared_ptr<ForkServerClient> server = nullptr;
   bool uses_cuda = false;
+  // Whether this is a call of Launch, as opposed to one of a pool's or a
+  // group's children. Only those tell a forkserver that more are likely to
+  // follow.
+  bool is_single_launch = false;
   // For a child that is to be a forkserver.
   std::vector<std::string> fork_safe_threads = {};
 };
@@ -78,6 +88,9 @@ class Child : public std::enable_shared_from_this<Child> {
   ReadyFlag& exit_flag() { return exit_flag_; }
   const OutputCapture& output() const { return output_; }
   const OutputCapture& error_output() const { return error_output_; }
+  // Empty while a caller has taken them, to use them without the lock.
+  std::optional<Pipes>& pipes() { return pipes_; }
+  bool reports_stack() const { return reports_stack_; }
 
   // The error for a child that exited without a result: why tine could not
   // start or reach it, or else a crash such as "<who> <pid> was killed by
@@ -102,6 +115,8 @@ class Child : public std::enable_shared_from_this<Child> {
   // Kills the child because tine cannot go on with it. DeathStatus then gives
   // `cause`.
   void Abort(absl::Status cause);
+  // The same, but one that reports its stack first has a moment to do so.
+  void AbortWithStack(absl::Status cause);
   // For a child that was sent SIGKILL: stops waiting for it to die.
   void AssumeKilled() {
     ReportExitAfter(kContinueInterval, {.signal = SIGKILL});
@@ -118,7 +133,7 @@ class Child : public std::enable_shared_from_this<Child> {
   absl::StatusOr<Surroundings> Prepare(const LaunchPlan& plan);
   absl::Status SendStart(const Surroundings& surroundings, const Message& call);
   void KeepAliveUntilExit() { self_ = shared_from_this(); }
-  void SetPid(pid_t pid);
+  void SetPid(pid_t pid, DescriptorPtr pidfd);
   // A subclass calls this when the process is gone. It kills the rest of the
   // process group, reads the frames that are left, and tells the listener.
   void Finish(const ExitInfo& exit);
@@ -135,6 +150,8 @@ class Child : public std::enable_shared_from_this<Child> {
   const DescriptorPtr& pidfd() const { return pidfd_; }
 
  private:
+  // Makes the pipe for a stream, and returns the child's end.
+  absl::StatusOr<DescriptorPtr> OpenStream(const LaunchPlan& plan, int stream);
   void OnLingering(const absl::StatusOr<Message>& report);
   // Counts the child as exited after `wait`, although its process is still
   // there.
@@ -149,6 +166,10 @@ class Child : public std::enable_shared_from_this<Child> {
   Connection connection_;
   OutputCapture output_;
   OutputCapture error_output_;
+  std::optional<Pipes> pipes_ = Pipes();
+  bool reports_stack_ = false;
+  // Empty if the system keeps no such count, or tine has killed the child.
+  std::optional<int64_t> oom_kills_at_start_;
   Reactor::Timer kill_timer_;
   Reactor::Timer continue_timer_;
   Reactor::Timer report_timer_;

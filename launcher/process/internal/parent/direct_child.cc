@@ -66,6 +66,19 @@ absl::StatusOr<Surroundings> SurroundingsBeforeInit(const Surroundings& later) {
   return early;
 }
 
+// Gives what `run` does, with `lock` released meanwhile, unless that is null.
+// The thread cannot be cancelled there. A forked child never undoes that, so a
+// cancellation that was meant for this thread does not unwind the child into
+// the parent's code.
+template <typename Run>
+auto Unlocked(Reactor::Lock* lock, const Run& run) {
+  if (lock == nullptr) return run();
+  lock->unlock();
+  const absl::Cleanup relock = [lock] { lock->lock(); };
+  const DeferCancellation defer;
+  return run();
+}
+
 class DirectChild final : public Child {
  public:
   absl::Status Fork(Reactor::Lock& lock, const LaunchPlan& plan,
@@ -84,15 +97,19 @@ class DirectChild final : public Child {
     } else {
       TINE_RETURN_IF_ERROR(Send(std::move(packet)));
     }
-    TINE_ASSIGN_OR_RETURN(const pid_t pid, ForkUnlocked(lock, socket, call));
+    const auto fork = [&] {
+      return ForkChild(socket, lifeline(), call.local_tensors);
+    };
+    TINE_ASSIGN_OR_RETURN(const pid_t pid, Unlocked(&lock, fork));
     absl::Cleanup discard = [pid] { KillAndReap(pid); };
-    SetPid(pid);
+    SetPid(pid, OpenPidfd(pid));
     if (held_back) TINE_RETURN_IF_ERROR(Send(*std::move(held_back)));
     std::move(discard).Cancel();
     return Adopt();
   }
 
-  absl::Status Spawn(const LaunchPlan& plan, const Message& call) {
+  absl::Status Spawn(Reactor::Lock* lock, const LaunchPlan& plan,
+                     const Message& call) {
     TINE_RETURN_IF_ERROR(CheckInitWasCalled());
     const std::string environment =
         SpawnEnvironment(plan.surroundings.environment.value(),
@@ -101,56 +118,52 @@ class DirectChild final : public Child {
     TINE_RETURN_IF_ERROR(SpawnFailure::Get().Check(environment_digest_));
     TINE_ASSIGN_OR_RETURN(const Modules modules, LoadedModules());
     TINE_ASSIGN_OR_RETURN(Surroundings surroundings, Prepare(plan));
-    surroundings.builds = ListBuilds(*modules);
-    // These are queued before the child exists, so that it need not wait.
-    TINE_ASSIGN_OR_RETURN(const DescriptorPtr socket, connection().Open());
-    TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
-    surroundings = {};
-    TINE_ASSIGN_OR_RETURN(const Surroundings early,
-                          SurroundingsBeforeInit(plan.surroundings));
-    const std::string marker =
-        absl::StrCat(kChildVariable, "=", socket->get(), " ", getpid());
+    TINE_ASSIGN_OR_RETURN(DescriptorPtr socket, connection().Open());
+    const auto execute = [&]() -> absl::StatusOr<RunningProgram> {
+      TINE_ASSIGN_OR_RETURN(const Surroundings early,
+                            SurroundingsBeforeInit(plan.surroundings));
+      const std::string marker =
+          absl::StrCat(kChildVariable, "=", socket->get(), " ", getpid());
+      return Execute({.paths = {StateAtLoad().program},
+                      .arguments = *StartupArguments(),
+                      .environment = marker + '\0' + environment,
+                      .kept_fd = socket->get(),
+                      .ignored_signals = StartupIgnoredSignals()},
+                     early, lifeline());
+    };
+    TINE_ASSIGN_OR_RETURN(RunningProgram running, Unlocked(lock, execute));
+    absl::Cleanup discard = [pid = running.pid] { KillAndReap(pid); };
+    SetPid(running.pid, std::move(running.pidfd));
     before_init_ = true;
-    return ExecuteAndAdopt({.paths = {StateAtLoad().program},
-                            .arguments = *StartupArguments(),
-                            .environment = marker + '\0' + environment,
-                            .kept_fd = socket->get(),
-                            .ignored_signals = StartupIgnoredSignals()},
-                           early);
-  }
-
-  absl::Status Run(const LaunchPlan& plan, std::vector<std::string> arguments) {
-    TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
-    const std::string& environment = surroundings.environment.value();
-    return ExecuteAndAdopt({.paths = SearchPaths(arguments[0], environment),
-                            .arguments = std::move(arguments),
-                            .environment = environment},
-                           surroundings);
-  }
-
- private:
-  absl::StatusOr<pid_t> ForkUnlocked(Reactor::Lock& lock, DescriptorPtr& socket,
-                                     const Message& call) {
-    lock.unlock();
-    const absl::Cleanup relock = [&] { lock.lock(); };
-    // The child never restores this, so that a cancellation that was meant for
-    // this thread does not unwind the child into the parent's code.
-    const DeferCancellation defer;
-    return ForkChild(socket, lifeline(), call.local_tensors);
-  }
-
-  absl::Status ExecuteAndAdopt(Program program,
-                               const Surroundings& surroundings) {
-    TINE_RETURN_IF_ERROR(Execute(std::move(program), surroundings, lifeline(),
-                                 [this](pid_t pid) { SetPid(pid); }));
+    socket = nullptr;
+    // Only now, since this can go on while the child is being loaded.
+    surroundings.builds = ListBuilds(*modules);
+    TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
+    std::move(discard).Cancel();
     return Adopt();
   }
 
+  absl::Status Run(Reactor::Lock& lock, const LaunchPlan& plan,
+                   std::vector<std::string> arguments) {
+    TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
+    const std::string& environment = surroundings.environment.value();
+    const auto execute = [&] {
+      return Execute({.paths = SearchPaths(arguments[0], environment),
+                      .arguments = std::move(arguments),
+                      .environment = environment},
+                     surroundings, lifeline());
+    };
+    TINE_ASSIGN_OR_RETURN(RunningProgram running, Unlocked(&lock, execute));
+    SetPid(running.pid, std::move(running.pidfd));
+    return Adopt();
+  }
+
+ private:
   // Takes charge of the process, or if that fails or throws, disposes of it.
   absl::Status Adopt() {
     absl::Cleanup discard = [this] { KillAndReap(pid()); };
     exit_watch_.Start(pidfd(), [this] { Reap(); });
-    // Listening starts only now. While the lock was released for a fork,
+    // Listening starts only now. While the lock was released,
     // another thread could have read the child's first frames before the caller
     // had set its listener.
     TINE_RETURN_IF_ERROR(connection().Listen());
@@ -199,17 +212,19 @@ absl::StatusOr<std::shared_ptr<Child>> ForkDirectly(Reactor::Lock& lock,
   return child;
 }
 
-absl::StatusOr<std::shared_ptr<Child>> Spawn(const LaunchPlan& plan,
+absl::StatusOr<std::shared_ptr<Child>> Spawn(Reactor::Lock* lock,
+                                             const LaunchPlan& plan,
                                              const Message& call) {
   auto child = std::make_shared<DirectChild>();
-  TINE_RETURN_IF_ERROR(child->Spawn(plan, call));
+  TINE_RETURN_IF_ERROR(child->Spawn(lock, plan, call));
   return child;
 }
 
 absl::StatusOr<std::shared_ptr<Child>> StartCommand(
-    const LaunchPlan& plan, std::vector<std::string> arguments) {
+    Reactor::Lock& lock, const LaunchPlan& plan,
+    std::vector<std::string> arguments) {
   auto child = std::make_shared<DirectChild>();
-  TINE_RETURN_IF_ERROR(child->Run(plan, std::move(arguments)));
+  TINE_RETURN_IF_ERROR(child->Run(lock, plan, std::move(arguments)));
   return child;
 }
 

@@ -18,11 +18,14 @@ absl::StatusOr<std::shared_ptr<Child>> ForkDirectly(Reactor::Lock& lock,
                                                     const LaunchPlan& plan,
                                                     const Message& call);
 
-absl::StatusOr<std::shared_ptr<Child>> Spawn(const LaunchPlan& plan,
+// These two release `lock` while the child gets as far as exec. A caller that
+// cannot let go of the lock passes null to Spawn.
+absl::StatusOr<std::shared_ptr<Child>> Spawn(Reactor::Lock* lock,
+                                             const LaunchPlan& plan,
                                              const Message& call);
-
 absl::StatusOr<std::shared_ptr<Child>> StartCommand(
-    const LaunchPlan& plan, std::vector<std::string> arguments);
+    Reactor::Lock& lock, const LaunchPlan& plan,
+    std::vector<std::string> arguments);
 
 // OK if Spawn can work; otherwise an error that says why not.
 absl::Status CheckInitWasCalled();

@@ -202,9 +202,9 @@ absl::StatusOr<pid_t> Clone(Job& job, char* stack_top, DescriptorPtr& socket) {
 
 }  // namespace
 
-absl::Status Execute(Program program, const Surroundings& surroundings,
-                     const DescriptorPair& lifeline,
-                     absl::FunctionRef<void(pid_t)> on_created) {
+absl::StatusOr<RunningProgram> Execute(Program program,
+                                       const Surroundings& surroundings,
+                                       const DescriptorPair& lifeline) {
   Job job{.program = program,
           .lifeline = lifeline,
           .settings = KernelSettings(surroundings),
@@ -236,7 +236,7 @@ absl::Status Execute(Program program, const Surroundings& surroundings,
   TINE_ASSIGN_OR_RETURN(const pid_t pid,
                         Clone(job, stack.get() + kStackSize, socket));
   absl::Cleanup discard = [pid] { KillAndReap(pid); };
-  on_created(pid);
+  RunningProgram running{.pid = pid, .pidfd = OpenPidfd(pid)};
 
   const auto execute = [&] {
     return "execute " + Printable(program.arguments.at(0));
@@ -253,7 +253,7 @@ absl::Status Execute(Program program, const Surroundings& surroundings,
                                         : execute());
   }
   std::move(discard).Cancel();
-  return absl::OkStatus();
+  return running;
 }
 
 }  // namespace tine::internal

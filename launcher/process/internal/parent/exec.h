@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "tine/core/os/internal/descriptor.h"
 #include "tine/launcher/process/internal/surroundings/surroundings.h"
 
@@ -25,17 +24,22 @@ struct Program {
   std::vector<int> ignored_signals = {};
 };
 
+struct RunningProgram {
+  pid_t pid = 0;
+  // Opened before the process could end by itself; may be null.
+  DescriptorPtr pidfd;
+};
+
 // Returns once the program is running, or its process has been killed. It is
 // tied to `lifeline`, and has default signal handling and no descriptor but its
-// standard streams and those that were asked for. `on_created` gets its pid
-// while it cannot yet end by itself. If it cannot be executed, or this throws,
-// no process is left behind.
+// standard streams and those that were asked for. If it cannot be executed, or
+// this throws, no process is left behind. It does not need the reactor's lock.
 //
 // A process that is stopped on its way is continued at once, since it holds a
 // copy of every descriptor. One that stalls in any other way is given 20 s.
-absl::Status Execute(Program program, const Surroundings& surroundings,
-                     const DescriptorPair& lifeline,
-                     absl::FunctionRef<void(pid_t)> on_created);
+absl::StatusOr<RunningProgram> Execute(Program program,
+                                       const Surroundings& surroundings,
+                                       const DescriptorPair& lifeline);
 
 }  // namespace tine::internal
 

@@ -1,5 +1,7 @@
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <csignal>
 #include <new>
@@ -12,6 +14,7 @@
 #include "tine/launcher/process/internal/child/fork_server_main.h"
 #include "tine/launcher/process/internal/parent/direct_child.h"
 #include "tine/launcher/process/internal/parent/process_state.h"
+#include "tine/launcher/process/internal/parent/reap.h"
 #include "tine/launcher/process/internal/parent/served_child.h"
 #include "tine/launcher/process/internal/parent/start.h"
 #include "tine/serialization/internal/typed_message.h"
@@ -26,6 +29,12 @@ namespace {
 constexpr absl::Duration kLongestStop = absl::Seconds(2);
 constexpr absl::Duration kLongestSleep = absl::Seconds(10);
 constexpr absl::Duration kLongestSilence = absl::Seconds(60);
+
+// A program that launches fewer times would pay for a child that it never uses.
+constexpr uint64_t kLaunchesBeforeForkingAhead = 3;
+
+// How long a server has to reap its waiting child and exit.
+constexpr absl::Duration kLongestExit = absl::Seconds(1);
 
 struct DefaultServer {
   std::shared_ptr<ForkServerClient> client;
@@ -137,6 +146,16 @@ absl::StatusOr<uint64_t> ForkServerClient::RequestFork(
   return id;
 }
 
+bool ForkServerClient::CountSingleLaunch() {
+  Reactor::AssertHeld();
+  ++single_launches_;
+  return may_keep_a_child();
+}
+
+bool ForkServerClient::may_keep_a_child() const {
+  return single_launches_ >= kLaunchesBeforeForkingAhead;
+}
+
 void ForkServerClient::ExpectNews() {
   Reactor::AssertHeld();
   if (!running() || silence_timer_.when() != kNever) return;
@@ -190,8 +209,19 @@ bool ForkServerClient::Release() {
   Reactor::AssertHeld();
   released_ = true;
   if (!children_.empty()) return false;
-  if (running()) process_->RequestStop(absl::ZeroDuration());
+  if (running()) Stop();
   return true;
+}
+
+// A killed server would leave its waiting child to init, which in a container
+// may never reap it.
+void ForkServerClient::Stop() {
+  const DescriptorPtr socket = process_->socket();
+  if (!ready_ || !may_keep_a_child() || socket == nullptr) {
+    return process_->RequestStop(absl::ZeroDuration());
+  }
+  process_->RequestStop(kLongestExit);
+  shutdown(socket->get(), SHUT_WR);
 }
 
 void ForkServerClient::OnFrame(Frame& frame) {
@@ -220,6 +250,8 @@ void ForkServerClient::OnFrame(Frame& frame) {
 
 void ForkServerClient::OnExit() {
   const std::shared_ptr<Child> process = std::exchange(process_, nullptr);
+  // The waiting child of a server that was killed is in the server's group.
+  if (may_keep_a_child() && process->pid() != 0) ReapOrphansIn(process->pid());
   ready_ = false;
   silence_timer_.Cancel();
   silence_ = {};

@@ -34,7 +34,7 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   ForkServerClient(LaunchPlan plan, std::optional<Message> preload)
       : plan_(std::move(plan)), preload_(std::move(preload)) {}
 
-  // Starts the server for the first time. Releases `lock` if that takes a fork.
+  // Starts the server for the first time. Releases `lock` to fork or spawn it.
   absl::Status Start(Reactor::Lock& lock);
 
   bool ready() const { return ready_; }
@@ -51,6 +51,9 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   // has died. Returns the id by which the server's replies name that child.
   absl::StatusOr<uint64_t> RequestFork(ServedChild& child,
                                        const ForkRequest& request);
+  // Counts a call of Launch. Gives whether there have been enough for the
+  // server to keep a child waiting for the next.
+  bool CountSingleLaunch();
   // Whether the server is ready, and no request still waits in this process.
   bool has_every_request() const { return ready_ && !process_->has_backlog(); }
   // Watches the server for as long as it owes news. It is sent SIGCONT in case
@@ -64,7 +67,9 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
   bool Release();
 
  private:
+  bool may_keep_a_child() const;
   absl::Status EnsureRunning();
+  void Stop();
   absl::Status Adopt(absl::StatusOr<std::shared_ptr<Child>> process);
   absl::StatusOr<Message> MainCall() const;
   void OnFrame(Frame& frame);
@@ -90,6 +95,7 @@ class ForkServerClient : public std::enable_shared_from_this<ForkServerClient> {
     absl::Duration stopped;
     absl::Duration asleep;
   } silence_;
+  uint64_t single_launches_ = 0;
   uint64_t next_id_ = 1;
   std::unordered_map<uint64_t, ServedChild*> children_;
 };

@@ -3,10 +3,12 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <new>
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -16,6 +18,9 @@
 
 namespace tine::internal {
 namespace {
+
+// The same on every architecture, and missing from older headers.
+constexpr int kPidfdOpenCall = 434;
 
 // struct pidfd_info, PIDFD_GET_INFO and PIDFD_INFO_EXIT of Linux 6.15, which
 // older headers lack.
@@ -41,6 +46,14 @@ std::optional<ExitInfo> RecordedExit(const DescriptorPtr& pidfd) {
 }
 
 }  // namespace
+
+DescriptorPtr OpenPidfd(pid_t pid) try {
+  const ForkGuard guard;
+  const auto fd = static_cast<int>(syscall(kPidfdOpenCall, pid, 0));
+  return fd < 0 ? nullptr : Descriptor::Adopt(guard, OnFork::kClose, fd);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
 
 std::optional<ExitInfo> TryReap(pid_t pid, const DescriptorPtr& pidfd) {
   siginfo_t info{};
@@ -69,6 +82,17 @@ void KillAndReap(pid_t pid) {
   while (!TryReap(pid, nullptr) && Clock::now() < give_up) {
     kill(pid, SIGKILL);
     absl::SleepFor(absl::Microseconds(50));
+  }
+}
+
+void ReapOrphansIn(pid_t group) {
+  const DeferCancellation defer;
+  const Deadline give_up = DeadlineAfter(absl::Seconds(1));
+  // A leader that is still there has not handed on its children.
+  if (kill(group, 0) == 0) return;
+  for (pid_t reaped = 0; reaped >= 0 && Clock::now() < give_up;) {
+    reaped = waitpid(-group, nullptr, WNOHANG);
+    if (reaped == 0) absl::SleepFor(absl::Microseconds(50));
   }
 }
 

@@ -12,6 +12,10 @@
 
 namespace tine::internal {
 
+// Null if the kernel has no pidfds, or there is no room for one. The process's
+// exit is then polled for. It does not throw.
+DescriptorPtr OpenPidfd(pid_t pid);
+
 // If the child has ended, kills the rest of its process group, reaps it, and
 // tells how it ended. `pidfd`, which may be null, tells that of a child that is
 // gone already, because the program ignores SIGCHLD or reaps every child.
@@ -23,6 +27,11 @@ bool ProgramMayReapChildren();
 
 // Disposes of a child whose launch failed. It waits at most a second.
 void KillAndReap(pid_t pid);
+
+// Reaps the members of a killed process group that have become this process's
+// children, as they do if it is PID 1 or a subreaper. It leaves the group's
+// leader alone, and waits at most a second.
+void ReapOrphansIn(pid_t group);
 
 }  // namespace tine::internal
 

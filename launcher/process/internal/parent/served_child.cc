@@ -16,6 +16,7 @@
 #include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/launcher/process/internal/parent/fork_server_client.h"
 #include "tine/launcher/process/internal/parent/process_state.h"
+#include "tine/launcher/process/internal/parent/reap.h"
 #include "tine/launcher/process/internal/protocol.h"
 
 namespace tine::internal {
@@ -36,6 +37,7 @@ absl::Status ServedChild::Start(std::shared_ptr<ForkServerClient> server,
                                 const LaunchPlan& plan, const Message& call) {
   Reactor::AssertHeld();
   server_ = std::move(server);
+  more_expected_ = plan.is_single_launch && server_->CountSingleLaunch();
   TINE_ASSIGN_OR_RETURN(const Surroundings surroundings, Prepare(plan));
   TINE_RETURN_IF_ERROR(SendStart(surroundings, call));
   TINE_RETURN_IF_ERROR(Request());
@@ -49,7 +51,7 @@ absl::Status ServedChild::Request() try {
   TINE_RETURN_IF_ERROR(connection().Listen());
   TINE_ASSIGN_OR_RETURN(
       id_, server_->RequestFork(
-               *this, {std::move(socket), lifeline()[0], lifeline()[1]}));
+               *this, {std::move(socket), lifeline(), more_expected_}));
   server_lost_ = absl::OkStatus();
   give_up_.Cancel();
   // Descriptors in the packets of a process that does not exist yet count
@@ -188,7 +190,7 @@ void ServedChild::OnFrame(Frame& frame) {
 void ServedChild::OnForked(pid_t forked) {
   Reactor::AssertHeld();
   if (pid() != 0 || forked <= 0) return;
-  SetPid(forked);
+  SetPid(forked, OpenPidfd(forked));
   give_up_.Cancel();
   if (early_signal_ != 0) Signal(early_signal_).IgnoreError();
   if (!sends_early_) {

@@ -52,6 +52,7 @@ class ServedChild final : public Child {
 
   std::shared_ptr<ForkServerClient> server_;
   uint64_t id_ = 0;
+  bool more_expected_ = false;
   // The packets from before the pid was known, kept to be sent again if the
   // server turns out to have died without forking.
   std::vector<Packet> unconfirmed_;

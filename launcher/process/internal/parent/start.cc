@@ -1,5 +1,8 @@
 #include "tine/launcher/process/internal/parent/start.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
@@ -16,9 +19,15 @@
 namespace tine::internal {
 namespace {
 
-std::optional<size_t> CaptureLimit(const Stdio& stdio) {
-  if (stdio.kind != Stdio::Kind::kCapture) return std::nullopt;
-  return stdio.limit;
+absl::Status AddLineWriters(LaunchPlan& plan) {
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (plan.streams[stream].kind != Stdio::Kind::kPrefixed) continue;
+    // If the program has closed that stream, the lines are dropped.
+    if (fcntl(stream, F_GETFD) < 0) continue;
+    const Reactor::Lock lock = Reactor::Acquire();
+    TINE_ASSIGN_OR_RETURN(plan.line_writers[stream], LineWriter::For(stream));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckMethod(StartMethod method) {
@@ -49,12 +58,12 @@ absl::Status CheckForkSuits(const LaunchPlan& plan, const Message& call) {
 absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
                                     PlanOptions options) {
   TINE_RETURN_IF_ERROR(CheckMethod(context.start_method));
-  LaunchPlan plan{
-      .method = context.start_method,
-      .capture_output = CaptureLimit(context.process.standard_output),
-      .capture_error = CaptureLimit(context.process.standard_error),
-      .uses_cuda = context.process.uses_cuda,
-      .fork_safe_threads = context.process.fork_safe_threads};
+  LaunchPlan plan{.method = context.start_method,
+                  .streams = {context.process.standard_input,
+                              context.process.standard_output,
+                              context.process.standard_error},
+                  .uses_cuda = context.process.uses_cuda,
+                  .fork_safe_threads = context.process.fork_safe_threads};
   if (context.fork_server && plan.method == StartMethod::kForkServer) {
     TINE_ASSIGN_OR_RETURN(plan.server, context.fork_server->server());
   } else if (plan.method == StartMethod::kForkServer && HadThreadsAtInit()) {
@@ -68,6 +77,7 @@ absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
   TINE_ASSIGN_OR_RETURN(plan.surroundings,
                         GatherSurroundings(context.process, options.inherited,
                                            options.default_threads));
+  TINE_RETURN_IF_ERROR(AddLineWriters(plan));
   return plan;
 }
 
@@ -75,6 +85,7 @@ absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
                                                   const LaunchPlan& plan,
                                                   const Message& call) {
   Reactor::AssertHeld();
+  if (plan.method == StartMethod::kSpawn) return Spawn(&lock, plan, call);
   if (plan.method != StartMethod::kFork) return StartWithoutFork(plan, call);
   TINE_RETURN_IF_ERROR(CheckForkSuits(plan, call));
   return ForkDirectly(lock, plan, call);
@@ -83,7 +94,7 @@ absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
 absl::StatusOr<std::shared_ptr<Child>> StartWithoutFork(const LaunchPlan& plan,
                                                         const Message& call) {
   Reactor::AssertHeld();
-  if (plan.method == StartMethod::kSpawn) return Spawn(plan, call);
+  if (plan.method == StartMethod::kSpawn) return Spawn(nullptr, plan, call);
   std::shared_ptr<ForkServerClient> server = plan.server;
   if (server == nullptr) {
     TINE_ASSIGN_OR_RETURN(server, ForkServerClient::Default());

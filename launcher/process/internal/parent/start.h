@@ -30,8 +30,8 @@ absl::StatusOr<LaunchPlan> MakePlan(const Context& context,
 absl::Status CheckForkSuits(const LaunchPlan& plan, const Message& call);
 
 // These two start a child and do not wait for it. Both need the reactor's lock.
-// StartChild releases the lock to fork, so a reactor's handler may call only
-// StartWithoutFork.
+// StartChild releases the lock to fork or to spawn, so a reactor's handler may
+// call only StartWithoutFork, which holds it until a spawned child's exec.
 absl::StatusOr<std::shared_ptr<Child>> StartChild(Reactor::Lock& lock,
                                                   const LaunchPlan& plan,
                                                   const Message& call);

@@ -40,6 +40,10 @@ absl::Status CheckOptions(const ProcessOptions& options) {
     }
   }
   if (options.threads < 0) return Invalid("`threads` cannot be negative");
+  if (options.memory_limit != 0 && options.memory_limit < (1 << 20)) {
+    return Invalid("`memory_limit` is in bytes, and ", options.memory_limit,
+                   " is too few. Give at least 1 MiB, or 0 for no limit");
+  }
   if (options.priority && (*options.priority < -20 || *options.priority > 19)) {
     return Invalid("`priority` is a nice value, from -20 to 19");
   }
@@ -86,16 +90,21 @@ absl::Status AddStream(int fd, const Stdio& stdio, bool inherited,
                        Surroundings& out) {
   using Kind = Stdio::Kind;
   const bool input = fd == STDIN_FILENO;
-  if ((input &&
-       (stdio.kind == Kind::kCapture || stdio.kind == Kind::kAppend)) ||
+  const bool is_output_only =
+      stdio.kind == Kind::kAppend ||
+      (NeedsOwnPipe(stdio) && stdio.kind != Kind::kPipe);
+  if ((input && is_output_only) ||
       (stdio.kind == Kind::kSameAsOutput && fd != STDERR_FILENO)) {
     return Invalid(
-        "Input is Inherit, Null or File, and only standard error "
-        "can be SameAsOutput");
+        "Input is Inherit, Null, File, Pipe or Descriptor, and only standard "
+        "error can be SameAsOutput");
   }
-  if (stdio.kind == Kind::kCapture) return absl::OkStatus();
+  if (NeedsOwnPipe(stdio)) return absl::OkStatus();
   DescriptorPtr source;
-  if (stdio.kind == Kind::kFile || stdio.kind == Kind::kAppend) {
+  if (stdio.kind == Kind::kDescriptor) {
+    TINE_ASSIGN_OR_RETURN(
+        source, Descriptor::Duplicate(OnFork::kClose, stdio.descriptor));
+  } else if (stdio.kind == Kind::kFile || stdio.kind == Kind::kAppend) {
     // Always appending lets a pool's workers, or two streams, share the file.
     const int output = O_WRONLY | O_CREAT | O_APPEND |
                        (stdio.kind == Kind::kFile ? O_TRUNC : 0);
@@ -115,6 +124,17 @@ absl::Status AddStream(int fd, const Stdio& stdio, bool inherited,
 absl::Status AddDescriptors(const ProcessOptions& options, bool inherited,
                             Surroundings& out) {
   // The user's numbers first: what is opened here could take a closed one.
+  for (const Stdio* stdio : {&options.standard_input, &options.standard_output,
+                             &options.standard_error}) {
+    if (stdio->kind != Stdio::Kind::kDescriptor) continue;
+    const int flags = fcntl(stdio->descriptor, F_GETFL);
+    const int wrong = stdio == &options.standard_input ? O_WRONLY : O_RDONLY;
+    if (flags < 0 || (flags & O_ACCMODE) == wrong) {
+      return Invalid("Cannot give descriptor ", stdio->descriptor,
+                     " to a child as a stream: it must be open for ",
+                     wrong == O_WRONLY ? "reading" : "writing");
+    }
+  }
   for (const auto& [number, fd] : options.descriptors) {
     if (number <= STDERR_FILENO || fcntl(fd, F_GETFD) < 0 ||
         Descriptor::IsHeld(fd)) {
@@ -179,6 +199,12 @@ int CurrentUmask() {
 
 }  // namespace
 
+bool NeedsOwnPipe(const Stdio& stdio) {
+  using Kind = Stdio::Kind;
+  return stdio.kind == Kind::kCapture || stdio.kind == Kind::kCaptureTail ||
+         stdio.kind == Kind::kPrefixed || stdio.kind == Kind::kPipe;
+}
+
 absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
                                                 bool inherited,
                                                 int default_threads) {
@@ -216,6 +242,8 @@ absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
   out.name =
       options.name.empty() ? program_invocation_short_name : options.name;
   out.idle_memory_limit = IdleMemoryLimit();
+  out.memory_limit = options.memory_limit;
+  out.stack_traces = options.stack_traces;
   return out;
 }
 

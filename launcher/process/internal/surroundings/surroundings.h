@@ -52,6 +52,8 @@ struct Surroundings {
   std::vector<std::string> chosen_loader_variables;
   // For a spawned child: the parent's libraries, as ListBuilds gives them.
   std::string builds;
+  uint64_t memory_limit = 0;
+  bool stack_traces = false;
 
   static constexpr auto kTineFields =
       std::tuple(&Surroundings::environment, &Surroundings::directory,
@@ -60,13 +62,17 @@ struct Surroundings {
                  &Surroundings::cpus_required, &Surroundings::priority,
                  &Surroundings::priority_required, &Surroundings::name,
                  &Surroundings::idle_memory_limit, &Surroundings::identity,
-                 &Surroundings::chosen_loader_variables, &Surroundings::builds);
+                 &Surroundings::chosen_loader_variables, &Surroundings::builds,
+                 &Surroundings::memory_limit, &Surroundings::stack_traces);
 };
+
+// Whether such a stream is a pipe to the parent, made for each child.
+bool NeedsOwnPipe(const Stdio& stdio);
 
 // Runs in the parent. With `inherited`, leaves out what a child that is forked
 // at once gets anyway. `default_threads` is the thread count if neither the
-// options nor the environment give one. Pipes for captured streams are left to
-// the caller.
+// options nor the environment give one. The streams that need a pipe are left
+// to the caller.
 absl::StatusOr<Surroundings> GatherSurroundings(const ProcessOptions& options,
                                                 bool inherited,
                                                 int default_threads);

@@ -11,6 +11,7 @@
 #include "arrow/array/concatenate.h"
 #include "arrow/util/byte_size.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/batch/internal/run/job_monitor.h"
 #include "tine/launcher/table/internal/write/json_cell.h"
 #include "tine/serialization/adapters/internal/arrow_status.h"
 
@@ -178,8 +179,9 @@ absl::Status PendingRows::OnFailure(int64_t item, const absl::Status& error) {
   const auto& [first, batch] = *found;
   const Row row = batch.rows[item - first];
   ReportFailure(row, error);
-  TINE_RETURN_IF_ERROR(job_.log.AddFailure(
-      row.PlaceInFile(), batch.digests[item - first], error.message()));
+  TINE_RETURN_IF_ERROR(
+      job_.log.AddFailure(row.PlaceInFile(), batch.digests[item - first],
+                          internal::batch::SplitOffStack(error).first));
   EndItems(found, 1);
   return absl::OkStatus();
 }

@@ -12,7 +12,7 @@
 #include "arrow/array/array_primitive.h"
 #include "arrow/scalar.h"
 #include "tine/core/tensor/dtype.h"
-#include "tine/launcher/batch/internal/io/json_text.h"
+#include "tine/launcher/internal/json/quote.h"
 #include "tine/launcher/table/internal/cells/cells.h"
 
 namespace tine::internal::table {
@@ -88,7 +88,7 @@ void AppendStruct(const arrow::StructArray& array, int64_t index,
   json += '{';
   for (int i = 0; i < array.num_fields(); ++i) {
     if (i > 0) json += ',';
-    json += batch::QuoteJson(array.type()->field(i)->name()) + ':';
+    json += QuoteJson(array.type()->field(i)->name()) + ':';
     AppendJson(*array.field(i), index, json);
   }
   json += '}';
@@ -108,8 +108,7 @@ void AppendJson(const arrow::Array& array, int64_t index, std::string& json) {
     AppendList(*list, json);
   } else if (const auto bytes = BytesAt(values, cell.begin)) {
     const bool is_text = arrow::is_string(type) || type == Type::STRING_VIEW;
-    json += is_text ? batch::QuoteJson(*bytes)
-                    : batch::QuoteJson(absl::Base64Escape(*bytes));
+    json += is_text ? QuoteJson(*bytes) : QuoteJson(absl::Base64Escape(*bytes));
   } else if (type == Type::BOOL) {
     const auto& bits = static_cast<const arrow::BooleanArray&>(values);
     json += bits.Value(cell.begin) ? "true" : "false";
@@ -118,7 +117,7 @@ void AppendJson(const arrow::Array& array, int64_t index, std::string& json) {
                  json);
   } else {
     const auto scalar = values.GetScalar(cell.begin);
-    json += scalar.ok() ? batch::QuoteJson((*scalar)->ToString()) : "null";
+    json += scalar.ok() ? QuoteJson((*scalar)->ToString()) : "null";
   }
 }
 

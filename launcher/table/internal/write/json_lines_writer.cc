@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "arrow/record_batch.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/batch/internal/io/json_text.h"
+#include "tine/launcher/internal/json/quote.h"
 #include "tine/launcher/table/internal/write/json_cell.h"
 #include "tine/launcher/table/internal/write/writer.h"
 
@@ -21,7 +21,7 @@ class JsonLinesWriter final : public TableWriter {
   absl::Status Write(const BatchPtr& rows) override {
     std::vector<std::string> keys;
     for (const std::string& name : rows->ColumnNames()) {
-      keys.push_back((keys.empty() ? "{" : ",") + batch::QuoteJson(name) + ":");
+      keys.push_back((keys.empty() ? "{" : ",") + QuoteJson(name) + ":");
     }
     const arrow::ArrayVector& columns = rows->columns();
     std::string line;

@@ -1,0 +1,80 @@
+#include "tine/launcher/channel/internal/shared_state.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <new>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/out_of_memory.h"
+#include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/handle/failure_status.h"
+#include "tine/launcher/process/failure.h"
+
+namespace tine::internal {
+
+End::End(EndParts parts, std::shared_ptr<const Mapping> mapping)
+    : parts_(std::move(parts)), mapping_(std::move(mapping)) {}
+
+// This may have been the last copy, which a peer can learn only by asking the
+// socket. One that is woken asks, and then wakes the rest.
+End::~End() {
+  if (socket() < 0) return;
+  parts_.socket = nullptr;
+  ++shared().closings;
+  shared().for_message.Ring();
+  shared().for_room.Ring();
+}
+
+absl::StatusOr<std::shared_ptr<const Mapping>> MapSharedState(
+    const DescriptorPtr& file) {
+  TINE_ASSIGN_OR_RETURN(const FileInfo info,
+                        InspectFile(file ? file->get() : -1, F_SEAL_SHRINK));
+  if (info.size < sizeof(SharedState)) {
+    return absl::DataLossError("A peer sent too small a block of memory");
+  }
+  TINE_ASSIGN_OR_RETURN(Mapping mapping,
+                        Mapping::Create(file->get(), sizeof(SharedState),
+                                        PROT_READ | PROT_WRITE, MAP_SHARED));
+  return std::make_shared<const Mapping>(std::move(mapping));
+}
+
+absl::Status CheckUsable(const End* end) try {
+  if (end == nullptr) {
+    return absl::FailedPreconditionError(
+        "This end of the channel was closed or moved from");
+  }
+  if (end->socket() >= 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "A channel's end inherited by fork is inert. Pass it to the child as an "
+      "argument");
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+Deadline Patience::deadline() {
+  if (!deadline_) deadline_ = timeout_ ? DeadlineAfter(*timeout_) : Deadline();
+  return *deadline_;
+}
+
+absl::Status Patience::GaveUp(std::string_view state) const {
+  if (!timeout_) {
+    return absl::UnavailableError(absl::StrCat("The channel is ", state));
+  }
+  return FailureStatus({.kind = Failure::Kind::kTimedOut},
+                       absl::StrCat("The channel is still ", state, " after ",
+                                    absl::FormatDuration(*timeout_)));
+}
+
+absl::Status AsMessageError(const absl::Status& status) {
+  if (status.ok() ||
+      (!absl::IsOutOfRange(status) && !absl::IsUnavailable(status) &&
+       !absl::IsDeadlineExceeded(status))) {
+    return status;
+  }
+  return absl::DataLossError(
+      absl::StrCat("A channel's message was refused: ", status.ToString()));
+}
+
+}  // namespace tine::internal

@@ -96,8 +96,7 @@ absl::StatusOr<ExportedTensor> ExportSharedTensor(const Tensor& tensor) try {
   const int file = handle.descriptors.front()->get();
   // A read-only view of writable memory needs a descriptor that cannot write.
   Fd fd(handle.kind == HandleKind::kShared && !tensor.is_writable()
-            ? open(absl::StrCat("/proc/self/fd/", file).c_str(),
-                   O_RDONLY | O_CLOEXEC)
+            ? open(internal::ProcPathOf(file).c_str(), O_RDONLY | O_CLOEXEC)
             : fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (!fd.valid()) return internal::ErrnoError(errno, "export a tensor");
   return ExportedTensor{

@@ -9,7 +9,6 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "tine/core/memory/idle_memory.h"
 #include "tine/core/memory/internal/allowance.h"
 
@@ -69,10 +68,7 @@ bool FewDescriptorsAreLeft() {
 }
 
 absl::StatusOr<DescriptorPtr> Reopen(int fd, OnFork on_fork) {
-  const std::string path = absl::StrCat("/proc/self/fd/", fd);
-  return Descriptor::Open(on_fork, "lease a buffer", [&] {
-    return open(path.c_str(), O_RDWR | O_CLOEXEC);
-  });
+  return Descriptor::Reopen(on_fork, "lease a buffer", fd);
 }
 
 absl::Status LeasedStorage::CheckWritable() const {

@@ -128,8 +128,7 @@ absl::StatusOr<StoragePtr> MapStorage(HandleKind kind, DescriptorPtr file) {
 absl::StatusOr<DescriptorPtr> CreateSealedFile(
     size_t size, absl::FunctionRef<absl::Status(std::byte*)> fill) {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
-                        CreateMemoryFile("tine-frozen", size, OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size));
+                        CreateReservedFile("tine-frozen", size));
   {
     TINE_ASSIGN_OR_RETURN(const Mapping mapping,
                           MapUninherited(file->get(), size));

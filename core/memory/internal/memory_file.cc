@@ -91,6 +91,14 @@ absl::Status ReservePages(int fd, size_t offset, size_t size) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<DescriptorPtr> CreateReservedFile(const char* name,
+                                                 size_t size) {
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
+                        CreateMemoryFile(name, size, OnFork::kClose));
+  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size));
+  return file;
+}
+
 absl::StatusOr<FileInfo> InspectFile(int fd, int seals) {
   // Checks the seals first, since the size of an unsealed file can still
   // change.

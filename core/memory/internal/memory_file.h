@@ -74,6 +74,9 @@ absl::StatusOr<DescriptorPtr> CreateMemoryFile(const char* name, size_t size,
 // error here, and not a SIGBUS later or a kill by the cgroup's limit.
 absl::Status ReservePages(int fd, size_t offset, size_t size);
 
+// CreateMemoryFile with all its pages reserved. A forked child closes it.
+absl::StatusOr<DescriptorPtr> CreateReservedFile(const char* name, size_t size);
+
 // Describes a file that another process sent. kDataLoss unless it is a regular,
 // non-empty file with all of the F_SEAL_ flags in `seals`.
 absl::StatusOr<FileInfo> InspectFile(int fd, int seals);

@@ -107,8 +107,7 @@ void TrimSlabs(size_t bytes) {
 
 absl::StatusOr<StoragePtr> CreateSharedStorage(size_t size) {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr file,
-                        CreateMemoryFile("tine-shared", size, OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, size));
+                        CreateReservedFile("tine-shared", size));
   return MapWritable(std::move(file));
 }
 

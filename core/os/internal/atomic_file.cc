@@ -34,10 +34,6 @@ std::string PartialPathBeside(const std::filesystem::path& path,
                                        count++, "-", absl::Hex(now.count()));
 }
 
-std::string ProcPath(const Descriptor& file) {
-  return absl::StrCat("/proc/self/fd/", file.get());
-}
-
 std::string Writing(const std::filesystem::path& path) {
   return absl::StrCat("write ", Printable(path.native()));
 }
@@ -116,7 +112,7 @@ absl::Status AtomicFile::Open(bool nameless) {
   if (nameless) {
     absl::StatusOr<DescriptorPtr> file = create(FolderOf(path_), O_TMPFILE);
     // Without privilege, an O_TMPFILE file can get a name only through /proc.
-    if (file.ok() && access(ProcPath(**file).c_str(), F_OK) == 0) {
+    if (file.ok() && access(ProcPathOf((*file)->get()).c_str(), F_OK) == 0) {
       file_ = *std::move(file);
       return absl::OkStatus();
     }
@@ -169,7 +165,7 @@ absl::Status AtomicFile::Commit() && {
 
 absl::Status AtomicFile::Publish() {
   if (partial_path_.empty()) {
-    const std::string source = ProcPath(*file_);
+    const std::string source = ProcPathOf(file_->get());
     const auto link_as = [&](const std::string& name) {
       return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(),
                     AT_SYMLINK_FOLLOW) == 0;

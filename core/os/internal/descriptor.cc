@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "tine/core/os/fd.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/core/os/internal/witness.h"
@@ -125,6 +126,14 @@ absl::StatusOr<DescriptorPtr> Descriptor::Duplicate(OnFork on_fork, int fd) {
               [fd] { return fcntl(fd, F_DUPFD_CLOEXEC, kFirstAfterStdio); });
 }
 
+absl::StatusOr<DescriptorPtr> Descriptor::Reopen(OnFork on_fork,
+                                                 std::string_view action,
+                                                 int fd, int flags) {
+  const std::string path = ProcPathOf(fd);
+  return Open(on_fork, action,
+              [&] { return open(path.c_str(), flags | O_CLOEXEC); });
+}
+
 DescriptorPtr Descriptor::Adopt(const ForkGuard& guard, OnFork on_fork,
                                 int fd) {
   Fd owned(fd);
@@ -227,5 +236,7 @@ void Descriptor::Unregister(const ForkGuard& guard) const {
   table.entries[fd_] = {};
   if (table.witness == fd_) table.witness = -1;
 }
+
+std::string ProcPathOf(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
 
 }  // namespace tine::internal

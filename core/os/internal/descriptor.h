@@ -4,12 +4,14 @@
 #ifndef TINE_CORE_OS_INTERNAL_DESCRIPTOR_H_
 #define TINE_CORE_OS_INTERNAL_DESCRIPTOR_H_
 
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -41,6 +43,11 @@ class Descriptor {
                                             std::string_view action,
                                             absl::FunctionRef<int()> open);
   static absl::StatusOr<DescriptorPtr> Duplicate(OnFork on_fork, int fd);
+  // Opens the file of `fd` again, through /proc. Unlike a duplicate, the result
+  // has locks and status flags of its own. `flags` are those of open.
+  static absl::StatusOr<DescriptorPtr> Reopen(OnFork on_fork,
+                                              std::string_view action, int fd,
+                                              int flags = O_RDWR);
   // Takes ownership of `fd`, even if it throws std::bad_alloc. It must have
   // been opened while `guard` was held, or a fork in between could have leaked
   // it.
@@ -83,6 +90,9 @@ class Descriptor {
   OnFork on_fork_;
   Origin origin_;
 };
+
+// The path in /proc that leads to the file of `fd`.
+std::string ProcPathOf(int fd);
 
 }  // namespace tine::internal
 

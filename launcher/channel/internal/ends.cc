@@ -79,8 +79,7 @@ absl::StatusOr<ChannelEnds> MakeChannelEnds(int capacity) try {
                         SetQuota(pair[0]->get(), pair[1]->get(), capacity));
   TINE_ASSIGN_OR_RETURN(
       const DescriptorPtr memory,
-      CreateMemoryFile("tine-channel", sizeof(SharedState), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(memory->get(), 0, sizeof(SharedState)));
+      CreateReservedFile("tine-channel", sizeof(SharedState)));
   TINE_ASSIGN_OR_RETURN(const auto mapping, MapSharedState(memory));
   NoteChannel(pair[0], pair[1]);
   ChannelEnds ends;

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/byte_lock.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/proc_file.h"
 
@@ -30,25 +31,16 @@ struct SenderThreads {
   std::mutex mutex;
 };
 
-struct flock LockOn(off_t byte, int16_t type) {
-  struct flock lock{};
-  lock.l_type = type;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = byte;
-  lock.l_len = 1;
-  return lock;
-}
-
 // False only if another process has the lock.
 bool SetLock(int socket, off_t byte, int16_t type) {
-  struct flock lock = LockOn(byte, type);
+  struct flock lock = ByteRange(type, byte);
   return fcntl(socket, F_SETLK, &lock) == 0 ||
          (errno != EAGAIN && errno != EACCES);
 }
 
 // By a signal or by a debugger.
 bool HolderIsStopped(int socket, off_t byte) {
-  struct flock lock = LockOn(byte, F_WRLCK);
+  struct flock lock = ByteRange(F_WRLCK, byte);
   if (fcntl(socket, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) {
     return false;
   }

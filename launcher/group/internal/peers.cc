@@ -1,34 +1,18 @@
 #include "tine/launcher/group/internal/peers.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <string>
 
 #include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/byte_lock.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
-namespace {
-
-struct flock LockOn(uint32_t slot) {
-  struct flock lock = {};
-  lock.l_type = F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = slot;
-  lock.l_len = 1;
-  return lock;
-}
-
-}  // namespace
 
 absl::StatusOr<DescriptorPtr> PeerTable::Reopen(const Descriptor& file) {
-  const std::string path = absl::StrCat("/proc/self/fd/", file.get());
-  return Descriptor::Open(OnFork::kClose, "open a barrier", [&] {
-    return open(path.c_str(), O_RDWR | O_CLOEXEC);
-  });
+  return Descriptor::Reopen(OnFork::kClose, "open a barrier", file.get());
 }
 
 absl::StatusOr<uint32_t> PeerTable::Join(const Descriptor& own, pid_t owner) {
@@ -38,8 +22,7 @@ absl::StatusOr<uint32_t> PeerTable::Join(const Descriptor& own, pid_t owner) {
         absl::StrCat("A barrier can be sent at most ", kSlots / 2,
                      " times; make a new one for a new set of peers"));
   }
-  struct flock lock = LockOn(slot);
-  if (fcntl(own.get(), F_OFD_SETLK, &lock) != 0) {
+  if (!SetByteLock(own, F_WRLCK, slot)) {
     if (errno != EINVAL) return ErrnoError(errno, "join a barrier");
     return absl::UnimplementedError(
         "A barrier needs fcntl(F_OFD_SETLK), which this system lacks, as older "
@@ -65,11 +48,7 @@ std::optional<pid_t> PeerTable::FindLost(
       next_to_check_.store(slot);
       break;
     }
-    // Unlike F_OFD_GETLK, this sees the caller's own lock too.
-    struct flock lock = LockOn(slot);
-    if (fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK) {
-      continue;
-    }
+    if (!IsByteUnlocked(file, slot)) continue;
     // The peer may have called Leave since the first check.
     if (const pid_t owner = owners_[slot].load()) return owner;
   }

@@ -5,10 +5,9 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "tine/core/os/internal/byte_lock.h"
 #include "tine/core/os/internal/status.h"
 
 namespace tine::internal {
@@ -22,20 +21,6 @@ size_t BlockSize(int count) {
   return sizeof(Permits::Waiting) + count * sizeof(uint64_t);
 }
 
-struct flock LockOn(uint32_t index, int16_t type) {
-  struct flock lock = {};
-  lock.l_type = type;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = index;
-  lock.l_len = 1;
-  return lock;
-}
-
-bool SetLock(const Descriptor& own, uint32_t index, int16_t type) {
-  struct flock lock = LockOn(index, type);
-  return fcntl(own.get(), F_OFD_SETLK, &lock) == 0;
-}
-
 absl::Status LockError(int error) {
   if (error != EINVAL) return ErrnoError(error, "take a semaphore's permit");
   return absl::UnimplementedError(
@@ -45,11 +30,9 @@ absl::Status LockError(int error) {
 
 absl::StatusOr<std::shared_ptr<Permits>> ViewOf(
     std::shared_ptr<SharedBlock> block, int count) {
-  const std::string path = absl::StrCat("/proc/self/fd/", block->file->get());
-  TINE_ASSIGN_OR_RETURN(
-      DescriptorPtr own,
-      Descriptor::Open(OnFork::kClose, "open a semaphore",
-                       [&] { return open(path.c_str(), O_RDWR | O_CLOEXEC); }));
+  TINE_ASSIGN_OR_RETURN(DescriptorPtr own,
+                        Descriptor::Reopen(OnFork::kClose, "open a semaphore",
+                                           block->file->get()));
   return std::make_shared<Permits>(std::move(block), std::move(own), count);
 }
 
@@ -85,14 +68,14 @@ absl::StatusOr<std::optional<uint32_t>> Permits::TryTake(bool from_the_dead) {
   };
   for (uint32_t index = 0; index < count_; ++index) {
     if (held_here_[index] || !will_do(holder(index))) continue;
-    if (!SetLock(*own_, index, F_WRLCK)) {
+    if (!SetByteLock(*own_, F_WRLCK, index)) {
       if (errno == EAGAIN || errno == EACCES) continue;
       return LockError(errno);
     }
     const uint64_t before = holder(index);
     // Another process may have taken it and died since the first look.
     if (!will_do(before)) {
-      SetLock(*own_, index, F_UNLCK);
+      SetByteLock(*own_, F_UNLCK, index);
       continue;
     }
     holder(index) = (before | kPidMask) + 1 + getpid();
@@ -105,16 +88,13 @@ absl::StatusOr<std::optional<uint32_t>> Permits::TryTake(bool from_the_dead) {
 void Permits::Release(uint32_t index) {
   const std::lock_guard lock(mutex_);
   holder(index) &= ~kPidMask;
-  SetLock(*own_, index, F_UNLCK);
+  SetByteLock(*own_, F_UNLCK, index);
   held_here_[index] = false;
 }
 
 std::optional<uint64_t> Permits::DeadHolderOf(uint32_t index) const {
   const uint64_t seen = holder(index);
-  if (PidOf(seen) == 0) return std::nullopt;
-  // Unlike F_OFD_GETLK on `own_`, this sees the caller's own locks too.
-  struct flock lock = LockOn(index, F_WRLCK);
-  if (fcntl(own_->get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK ||
+  if (PidOf(seen) == 0 || !IsByteUnlocked(*own_, index) ||
       holder(index) != seen) {
     return std::nullopt;
   }

@@ -11,7 +11,6 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/quiet_write.h"
 #include "tine/core/os/internal/status.h"
@@ -35,12 +34,9 @@ using WritersByFile =
 // stream too, so a pipe or a terminal is opened anew where that is allowed.
 absl::StatusOr<DescriptorPtr> OpenForLines(int stream, mode_t mode) {
   if (S_ISFIFO(mode) || isatty(stream) != 0) {
-    const std::string path = absl::StrCat("/proc/self/fd/", stream);
     absl::StatusOr<DescriptorPtr> own =
-        Descriptor::Open(OnFork::kClose, "open the parent's stream", [&] {
-          return open(path.c_str(),
-                      O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-        });
+        Descriptor::Reopen(OnFork::kClose, "open the parent's stream", stream,
+                           O_WRONLY | O_NONBLOCK | O_NOCTTY);
     if (own.ok()) return own;
   }
   return Descriptor::Duplicate(OnFork::kClose, stream);

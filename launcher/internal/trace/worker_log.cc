@@ -34,11 +34,7 @@ struct WorkerLog::Layout {
 };
 
 absl::StatusOr<DescriptorPtr> WorkerLog::CreateFile() {
-  TINE_ASSIGN_OR_RETURN(
-      DescriptorPtr file,
-      CreateMemoryFile("tine-trace", sizeof(Layout), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(Layout)));
-  return file;
+  return CreateReservedFile("tine-trace", sizeof(Layout));
 }
 
 absl::StatusOr<WorkerLog> WorkerLog::Open(const Descriptor& file) {

@@ -55,11 +55,7 @@ struct Mailbox::Layout {
 };
 
 absl::StatusOr<DescriptorPtr> Mailbox::CreateFile() {
-  TINE_ASSIGN_OR_RETURN(
-      DescriptorPtr file,
-      CreateMemoryFile("tine-mailbox", sizeof(Layout), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(Layout)));
-  return file;
+  return CreateReservedFile("tine-mailbox", sizeof(Layout));
 }
 
 absl::StatusOr<Mailbox> Mailbox::Open(const Descriptor& file) {

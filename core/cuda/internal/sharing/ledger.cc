@@ -14,6 +14,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/memory/internal/lease.h"
+#include "tine/core/os/internal/byte_lock.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 
@@ -41,23 +42,9 @@ struct alignas(uint64_t) StandingEntry {
 };
 static_assert(std::atomic<StandingEntry>::is_always_lock_free);
 
-struct flock RangeOf(int16_t type, off_t first, off_t count) {
-  struct flock range{};
-  range.l_type = type;
-  range.l_whence = SEEK_SET;
-  range.l_start = first;
-  range.l_len = count;
-  return range;
-}
-
-bool SetLock(const Descriptor& opening, int16_t type, off_t byte) {
-  struct flock range = RangeOf(type, byte, 1);
-  return fcntl(opening.get(), F_OFD_SETLK, &range) == 0;
-}
-
 // An error counts as a lock, so that it never frees memory that is in use.
 bool IsLocked(const Descriptor& opening, off_t first, off_t count = 1) {
-  struct flock range = RangeOf(F_WRLCK, first, count);
+  struct flock range = ByteRange(F_WRLCK, first, count);
   return fcntl(opening.get(), F_OFD_GETLK, &range) != 0 ||
          range.l_type != F_UNLCK;
 }
@@ -70,7 +57,7 @@ absl::StatusOr<DescriptorPtr> OpenAndLock(const Descriptor& opening,
                                           int16_t type, off_t byte) {
   TINE_ASSIGN_OR_RETURN(DescriptorPtr own,
                         Reopen(opening.get(), OnFork::kClose));
-  if (!SetLock(*own, type, byte)) return LockError();
+  if (!SetByteLock(*own, type, byte)) return LockError();
   return own;
 }
 
@@ -127,10 +114,8 @@ Ledger::Page& Ledger::page() const {
 }
 
 absl::StatusOr<std::pair<LedgerPtr, DescriptorPtr>> Ledger::Create() {
-  TINE_ASSIGN_OR_RETURN(
-      const DescriptorPtr file,
-      CreateMemoryFile("tine-cuda-ledger", sizeof(Page), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(Page)));
+  TINE_ASSIGN_OR_RETURN(const DescriptorPtr file,
+                        CreateReservedFile("tine-cuda-ledger", sizeof(Page)));
   TINE_ASSIGN_OR_RETURN(Mapping mapping, MapPage(*file, sizeof(Page)));
   TINE_ASSIGN_OR_RETURN(DescriptorPtr opening,
                         OpenAndLock(*file, F_WRLCK, kLenderByte));
@@ -182,13 +167,13 @@ absl::StatusOr<Ledger::Seat> Ledger::TakeSeat(const Descriptor& opening) const {
                         Reopen(opening.get(), OnFork::kClose));
   for (uint32_t tries = 0; tries < kSeats; ++tries) {
     const uint32_t index = page().next_seat++ % kSeats;
-    if (!SetLock(*own, F_WRLCK, kFirstSeatByte + index)) {
+    if (!SetByteLock(*own, F_WRLCK, kFirstSeatByte + index)) {
       if (errno != EAGAIN && errno != EACCES) return LockError();
       continue;
     }
     if (page().marks[index] == 0) return Seat{std::move(own), index};
     // A dead borrower's mark is for the lender to find.
-    SetLock(*own, F_UNLCK, kFirstSeatByte + index);
+    SetByteLock(*own, F_UNLCK, kFirstSeatByte + index);
   }
   return absl::ResourceExhaustedError(
       absl::StrCat("At most ", kSeats,
@@ -211,7 +196,7 @@ absl::StatusOr<std::pair<StandingId, DescriptorPtr>> Ledger::TakeStandingLease(
   for (uint32_t tries = 0; tries < kStandingLeases; ++tries) {
     const uint32_t serial = page().next_standing++;
     const uint32_t index = serial % kStandingLeases;
-    if (!SetLock(*own, F_WRLCK, kFirstStandingByte + index)) continue;
+    if (!SetByteLock(*own, F_WRLCK, kFirstStandingByte + index)) continue;
     page().standing[index] = {serial, 0,
                               static_cast<uint16_t>(Standing::kOffered)};
     return std::pair(StandingId{index, serial}, std::move(own));
@@ -268,12 +253,12 @@ Ledger::Survey Ledger::TakeSurvey(const Descriptor& opening) const {
   for (uint32_t index = 0; index < seats && !survey.in_use; ++index) {
     if (page().marks[index] == 0) continue;
     // While this holds the seat's lock, no borrower can take the seat.
-    if (!SetLock(opening, F_WRLCK, kFirstSeatByte + index)) {
+    if (!SetByteLock(opening, F_WRLCK, kFirstSeatByte + index)) {
       survey.in_use = true;
       continue;
     }
     if (page().marks[index].exchange(0) != 0) survey.abandoned = true;
-    SetLock(opening, F_UNLCK, kFirstSeatByte + index);
+    SetByteLock(opening, F_UNLCK, kFirstSeatByte + index);
   }
   const uint32_t leases =
       std::min(page().next_standing.load(), kStandingLeases);

@@ -39,8 +39,7 @@ absl::StatusOr<PeerPtr> Peer::Self() {
   if (peers.self) return peers.self;
   TINE_ASSIGN_OR_RETURN(
       DescriptorPtr file,
-      CreateMemoryFile("tine-cuda-peer", sizeof(SharedState), OnFork::kClose));
-  TINE_RETURN_IF_ERROR(ReservePages(file->get(), 0, sizeof(SharedState)));
+      CreateReservedFile("tine-cuda-peer", sizeof(SharedState)));
   TINE_ASSIGN_OR_RETURN(DescriptorPtr alive_lock,
                         Reopen(file->get(), OnFork::kClose));
   if (flock(alive_lock->get(), LOCK_EX | LOCK_NB) != 0) {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "tine/core/os/internal/byte_lock.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/batch/internal/io/digest.h"
@@ -141,11 +142,8 @@ absl::Status JobLocks::CheckFileInPlace() const {
 
 absl::StatusOr<int> JobLocks::Control(int command, int type, uint64_t begin,
                                       uint64_t end) const {
-  struct flock lock{};
-  lock.l_type = static_cast<int16_t>(type);
-  lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(begin);
-  lock.l_len = static_cast<off_t>(end - begin);
+  struct flock lock = ByteRange(type, static_cast<off_t>(begin),
+                                static_cast<off_t>(end - begin));
   if (claim_ != nullptr) command = command == F_OFD_GETLK ? F_GETLK : F_SETLK;
   const auto call = [&] { return fcntl(file_->get(), command, &lock); };
   if (RetryOnInterrupt(call) == 0) return lock.l_type;

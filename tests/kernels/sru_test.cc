@@ -281,7 +281,7 @@ int64_t AnonymousKiB() {
 }
 
 TEST(Sru, ReturnsItsScratchToTheSystem) {
-  if (test::kThreadSanitizer || test::kAddressSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer keeps memory of its own";
   }
   if (AnonymousKiB() < 0) GTEST_SKIP() << "This kernel has no smaps_rollup";

@@ -38,6 +38,7 @@ inline constexpr bool kThreadSanitizer = true;
 #else
 inline constexpr bool kThreadSanitizer = false;
 #endif
+inline constexpr bool kSanitized = kAddressSanitizer || kThreadSanitizer;
 
 // A fixture that runs under all three start methods:
 //

@@ -17,7 +17,7 @@
 #include "tine/core/os/internal/cancellation.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/channel/internal/senders_lock.h"
+#include "tine/launcher/channel/internal/turn_lock.h"
 #include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/serialization/internal/flat_coder.h"
 #include "tine/serialization/internal/message.h"
@@ -125,7 +125,7 @@ void Receiving::LetMessagesGather() {
 
 absl::StatusOr<Receiving::Found> Receiving::TakeFromRing(Arrival& arrival) {
   SharedState& state = shared();
-  std::optional<SendersLock> turn;
+  std::optional<TurnLock> turn;
   if (state.ballast > 0 && state.ring.size() > 0) {
     // Receivers take turns here, since a second one that saw the same ballast
     // could take the message behind it ahead of those in the ring.

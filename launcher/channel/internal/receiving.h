@@ -12,14 +12,15 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tine/core/os/internal/descriptor.h"
-#include "tine/launcher/channel/internal/shared_state.h"
+#include "tine/launcher/channel/internal/end_base.h"
+#include "tine/launcher/channel/internal/patience.h"
 #include "tine/launcher/internal/transport/packet.h"
 
 namespace tine::internal {
 
-class Receiving : public End {
+class Receiving : public EndBase {
  public:
-  using End::End;
+  using EndBase::EndBase;
 
   absl::Status Receive(ValueReader read, Patience patience);
   absl::StatusOr<int> PollableFd();

@@ -9,7 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/channel/internal/senders_lock.h"
+#include "tine/launcher/channel/internal/turn_lock.h"
 #include "tine/serialization/internal/flat_coder.h"
 #include "tine/serialization/internal/message.h"
 
@@ -150,7 +150,7 @@ Ring::Written Sending::WriteToRing(std::string_view body, Patience& patience) {
   if (state.ring.closed()) {
     if (!MayReopenRing()) return Ring::Written::kClosed;
     // With no sender between its check for room and its packet.
-    const SendersLock lock(socket(), patience.deadline());
+    const TurnLock lock(socket(), patience.deadline());
     if (lock.held()) state.ring.ReopenIf([this] { return MayReopenRing(); });
   }
   while (TakeWritersMark()) {
@@ -200,7 +200,7 @@ absl::StatusOr<Packet> Sending::MakePacket(FrameType type,
 
 absl::StatusOr<std::optional<Sent>> Sending::SendIfRoom(const Packet& packet,
                                                         Deadline deadline) {
-  std::optional<SendersLock> lock(std::in_place, socket(), deadline);
+  std::optional<TurnLock> lock(std::in_place, socket(), deadline);
   if (!lock->held()) return std::nullopt;
   shared().ring.Close();
   // A receiver may have been killed before it counted the ballast that it took.
@@ -239,7 +239,7 @@ absl::StatusOr<int> Sending::PollableFd() {
   if (!lacks_ballast()) return socket();
   TINE_ASSIGN_OR_RETURN(const Packet packet,
                         MakePacket(FrameType::kBallast, {}));
-  const SendersLock lock(socket(), kNever);
+  const TurnLock lock(socket(), kNever);
   const Quota& quota = parts().quota;
   const bool keeps_step = CountPackets(socket(), quota) == 0;
   // Behind messages it only takes up space once the socket is not writable.

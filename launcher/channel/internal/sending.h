@@ -11,15 +11,16 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tine/launcher/channel/internal/shared_state.h"
+#include "tine/launcher/channel/internal/end_base.h"
+#include "tine/launcher/channel/internal/patience.h"
 #include "tine/launcher/internal/transport/packet.h"
 #include "tine/launcher/internal/transport/socket_io.h"
 
 namespace tine::internal {
 
-class Sending : public End {
+class Sending : public EndBase {
  public:
-  using End::End;
+  using EndBase::EndBase;
 
   absl::Status Send(ValueWriter write, Patience patience);
   absl::StatusOr<int> PollableFd();

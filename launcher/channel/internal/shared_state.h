@@ -1,4 +1,4 @@
-// The memory that all the ends of a channel share, and what every end holds.
+// The memory that all the ends of a channel share.
 //
 // A channel has two lanes. A small message with no descriptor goes in the ring.
 // For any other, its sender closes the ring and uses the socket, and so do the
@@ -16,20 +16,10 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <memory>
-#include <optional>
-#include <string_view>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "tine/core/memory/internal/memory_file.h"
-#include "tine/core/os/internal/descriptor.h"
 #include "tine/launcher/channel/internal/bell.h"
-#include "tine/launcher/channel/internal/ends.h"
 #include "tine/launcher/channel/internal/process_mark.h"
-#include "tine/launcher/internal/transport/deadline.h"
 #include "tine/launcher/internal/transport/ring.h"
-#include "tine/launcher/internal/transport/spinner.h"
 
 namespace tine::internal {
 
@@ -67,56 +57,6 @@ struct SharedState {
   // ring. The packets alone are then the count of messages, as poll() has it.
   std::atomic<uint32_t> ballast_keeps_step;
 };
-
-// What a sending and a receiving end have in common. The copies of an end in
-// one process share one.
-class End {
- public:
-  End(EndParts parts, std::shared_ptr<const Mapping> mapping);
-  End(const End&) = delete;
-  End& operator=(const End&) = delete;
-  ~End();
-
-  const EndParts& parts() const { return parts_; }
-  int socket() const { return parts_.socket->get(); }
-  SharedState& shared() const {
-    return *reinterpret_cast<SharedState*>(mapping_->data());
-  }
-
- protected:
-  const uint64_t process_name_ = OwnProcessName();
-  Spinner spinner_;
-
- private:
-  EndParts parts_;
-  std::shared_ptr<const Mapping> mapping_;
-};
-
-absl::StatusOr<std::shared_ptr<const Mapping>> MapSharedState(
-    const DescriptorPtr& file);
-
-// An error if `end` is null, or was inherited by fork.
-absl::Status CheckUsable(const End* end);
-
-// The time that one call may wait, counted from when it first has to.
-class Patience {
- public:
-  explicit Patience(OptionalTimeout timeout) : timeout_(timeout) {}
-
-  bool may_block() const { return timeout_.has_value(); }
-  Deadline deadline();
-  bool spent() { return deadline() != kNever && Clock::now() >= deadline(); }
-  // The error for a channel that is still in `state`.
-  absl::Status GaveUp(std::string_view state) const;
-
- private:
-  OptionalTimeout timeout_;
-  std::optional<Deadline> deadline_;
-};
-
-// A hook's error must not pass for the channel's own state: a reader would take
-// a lost message for the end of the stream, or for none at all.
-absl::Status AsMessageError(const absl::Status& status);
 
 }  // namespace tine::internal
 

@@ -161,7 +161,7 @@ std::vector<std::vector<absl::Status>> Allocate(const fs::path& cgroup,
 TINE_TEST_SUITE(RealCgroupTest);
 
 TEST_P(RealCgroupTest, SharedMemoryPastTheLimitIsAnErrorAndNoKill) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer's own memory would pass the limit";
   }
   const fs::path cached = test::MakeFolder() / "cached";

@@ -312,7 +312,7 @@ TEST(BatchOptionsTest, MistakesAreNamed) {
 }
 
 TEST(BatchMemoryTest, StaysSteadyOver200000Inputs) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer holds back what is freed";
   }
   Job job(0);

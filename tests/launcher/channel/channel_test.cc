@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tine/launcher/channel/internal/senders_lock.h"
+#include "tine/launcher/channel/internal/turn_lock.h"
 #include "tine/launcher/process/failure.h"
 #include "tine/launcher/process/process.h"
 #include "tine/serialization/serialize.h"
@@ -350,7 +350,7 @@ TEST_P(ChannelPeersTest, ASenderStuckInMidSendDoesNotStopTheRest) {
       context(),
       [](const Sender<int>& sender) {
         const int socket = *sender.PollableFd();
-        const internal::SendersLock lock(socket, internal::kNever);
+        const internal::TurnLock lock(socket, internal::kNever);
         send(socket, "!", 1, 0);
         test::Hang();
       },

@@ -17,7 +17,7 @@
 #include "gtest/gtest.h"
 #include "tine/core/memory/idle_memory.h"
 #include "tine/launcher/channel/channel.h"
-#include "tine/launcher/channel/internal/senders_lock.h"
+#include "tine/launcher/channel/internal/turn_lock.h"
 #include "tine/launcher/process/process.h"
 #include "tine/tests/core/memory/memory_files.h"
 #include "tine/tests/serialization/samples.h"
@@ -48,7 +48,7 @@ int Fill(const Sender<T>& sender) {
 }
 
 void StayInMidSend(const Sender<int>& sender, const Board& board) {
-  const internal::SendersLock lock(*sender.PollableFd(), internal::kNever);
+  const internal::TurnLock lock(*sender.PollableFd(), internal::kNever);
   ++board[0];
   test::Hang();
 }
@@ -78,7 +78,7 @@ TEST_P(ChannelFaultsTest, ATimeoutFiresWhileARunningSenderIsInMidSend) {
 }
 
 TEST_P(ChannelFaultsTest, ACancelledThreadLeavesTheChannelWhole) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   const auto cancel_during = [](absl::FunctionRef<void()> call) {
@@ -186,7 +186,7 @@ std::pair<absl::Status, absl::StatusOr<Tensor>> ReceiveShortOfMappings(
 TEST_P(ChannelFaultsTest, RunningOutOfMappingsCostsOneMessage) {
   const size_t most =
       std::stoul("0" + test::ReadFile("/proc/sys/vm/max_map_count"));
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when it cannot map memory";
   }
   if (most == 0 || most > 1 << 20) {

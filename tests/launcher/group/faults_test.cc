@@ -107,7 +107,7 @@ void CancelDuring(absl::FunctionRef<void()> call) {
 }
 
 TEST_P(GroupFaultsTest, ACancelledThreadLeavesNoLockOrCountBehind) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   const Barrier barrier = MakeBarrier(3).value();

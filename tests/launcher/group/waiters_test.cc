@@ -70,7 +70,7 @@ TEST(IdleWaitersTest, MostAtABarrierSleepThroughItsChecks) {
 }
 
 TEST(IdleWaitersTest, ThoseForAnEventSleepOnce) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "The threads also sleep on the sanitizer's locks";
   }
   const Event event = MakeEvent().value();

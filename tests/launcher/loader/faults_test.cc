@@ -109,7 +109,7 @@ TEST_P(LoaderFaultsTest, AWorkerKeepsOneCopyOfManyNames) {
   std::vector<pid_t> pids = loader.value().worker_pids();
   for (const pid_t pid : pids) {
     // A sanitizer has memory of its own, and holds back what is freed.
-    if (test::kAddressSanitizer || test::kThreadSanitizer) break;
+    if (test::kSanitized) break;
     EXPECT_LT(test::MemoryOf(pid, "Private_Dirty"), kCount * kLength * 5 / 4);
   }
   pids.push_back(getpid());
@@ -212,7 +212,7 @@ struct Gated {
 };
 
 TEST_P(LoaderFaultsTest, AThreadCancelledAsItWaitsLosesNoBatch) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   for (const int workers : {0, 1}) {

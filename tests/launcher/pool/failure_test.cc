@@ -64,8 +64,7 @@ TEST_P(PoolFailureTest, AKillInMidMessageTearsNothing) {
   Pool<> pool = LaunchPool(context(), {.workers = 2}).value();
   const auto echo = [](std::string text) { return text; };
   std::mt19937 random(7);
-  constexpr int kRounds =
-      test::kAddressSanitizer || test::kThreadSanitizer ? 40 : 200;
+  constexpr int kRounds = test::kSanitized ? 40 : 200;
   for (int round = 0; round < kRounds; ++round) {
     ASSERT_OK(pool.WaitUntilReady(kPatience));
     const pid_t victim = pool.worker_pids()[0];

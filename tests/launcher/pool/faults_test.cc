@@ -29,7 +29,6 @@ using test::Isolated;
 using test::kPatience;
 
 constexpr absl::Duration kBriefly = absl::Milliseconds(30);
-constexpr bool kSanitized = test::kAddressSanitizer || test::kThreadSanitizer;
 
 TINE_TEST_SUITE(PoolFaultsTest);
 
@@ -156,7 +155,8 @@ std::string Large() { return std::string(kLarge, 'x'); }
 size_t SizeOf(const std::string& text) { return text.size(); }
 
 TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheParentFailsAlone) {
-  if (kSanitized) GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  if (test::kSanitized)
+    GTEST_SKIP() << "A sanitizer aborts when memory runs out";
   Isolated([&] {
     Pool pool = LaunchPool(context(), {.workers = 1}).value();
     const pid_t worker = pool.Submit(&Pid).Get(kPatience).value();
@@ -181,7 +181,8 @@ TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheParentFailsAlone) {
 }
 
 TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheWorkerFailsAlone) {
-  if (kSanitized) GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  if (test::kSanitized)
+    GTEST_SKIP() << "A sanitizer aborts when memory runs out";
   for (const size_t halves : {1, 3, 5}) {
     Pool pool = LaunchPool(context(), {.workers = 1}).value();
     ASSERT_OK(pool.Submit(&LimitGrowth, kLarge * halves / 2).Get(kPatience));
@@ -263,7 +264,7 @@ TEST_P(PoolFaultsTest, AFailedAllocationInAPoolsLifeLeavesNothingOpen) {
 }
 
 TEST_P(PoolFaultsTest, CancelledTasksDoNotPileUp) {
-  if (kSanitized) GTEST_SKIP() << "A sanitizer holds back what is freed";
+  if (test::kSanitized) GTEST_SKIP() << "A sanitizer holds back what is freed";
   Pool pool = LaunchPool(context(), {.workers = 1, .max_queued = 4}).value();
   const Board board = Board::Make();
   pool.Submit(&Stick, board, 0);
@@ -296,7 +297,7 @@ TEST_P(PoolFaultsTest, DroppingAMapCancelsItemsThatWorkersHaveButNotStarted) {
 }
 
 TEST_P(PoolFaultsTest, AThreadCancelledAsItWaitsLeavesThePoolUsable) {
-  if (kSanitized) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   Pool pool = LaunchPool(context(), {.workers = 1, .max_queued = 1}).value();

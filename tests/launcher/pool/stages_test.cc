@@ -260,8 +260,7 @@ std::vector<int> Predict(std::vector<Tensor> items) {
 }
 
 TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
-  constexpr bool kSanitized = test::kAddressSanitizer || test::kThreadSanitizer;
-  constexpr int kItems = kSanitized ? 2000 : 10'000;
+  constexpr int kItems = test::kSanitized ? 2000 : 10'000;
   auto decoders = LaunchPool(context(), {.workers = 3}).value();
   auto model = LaunchPool(context(), {.workers = 1}).value();
   // The resident memory of every process, and this one's descriptors.
@@ -290,7 +289,7 @@ TEST_P(StagesTest, EveryItemComesOutOnceInOrderWhileWorkersAreKilled) {
     if (++index % 100 != 0) continue;
     // About 60 items are in flight, of the 6 GB that pass.
     const auto [bytes, descriptors] = usage();
-    ASSERT_LT(bytes, int64_t{kSanitized ? 2048 : 256} << 20) << index;
+    ASSERT_LT(bytes, int64_t{test::kSanitized ? 2048 : 256} << 20) << index;
     ASSERT_LT(descriptors, 200) << index;
     const pid_t victim = random() % 2 == 0
                              ? model.worker_pids()[0]

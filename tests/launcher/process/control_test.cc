@@ -31,8 +31,6 @@ using test::Fails;
 using test::kPatience;
 using Code = absl::StatusCode;
 
-constexpr bool kSanitized = test::kAddressSanitizer || test::kThreadSanitizer;
-
 TINE_TEST_SUITE(StreamsTest);
 
 ProcessOptions AllPipes() {
@@ -154,7 +152,7 @@ void RunPrefixed(StartMethod method, bool as_group, int count) {
 // The parent's own output is a pipe, which fills up.
 TEST_P(StreamsTest, PrefixedLinesOfManyWorkersAndRanksNeverInterleave) {
   for (const bool as_group : {false, true}) {
-    const int count = as_group || kSanitized ? 4 : 50;
+    const int count = as_group || test::kSanitized ? 4 : 50;
     auto parent =
         Launch({StartMethod::kSpawn, {.standard_output = Stdio::Pipe()}},
                &RunPrefixed, GetParam(), as_group, count)
@@ -223,7 +221,8 @@ constexpr size_t kLimit = 64 << 20;
 size_t Allocate(size_t bytes) { return std::string(bytes, 'x').size(); }
 
 TEST_P(MemoryLimitTest, AFunctionPastItFails) {
-  if (kSanitized) GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  if (test::kSanitized)
+    GTEST_SKIP() << "A sanitizer aborts when memory runs out";
   const Context limited = context({.memory_limit = kLimit});
   EXPECT_OK(Launch(limited, &Allocate, kLimit / 2)->Join(kPatience));
   EXPECT_TRUE(Fails(Launch(limited, &Allocate, 2 * kLimit)->Join(kPatience),
@@ -231,7 +230,8 @@ TEST_P(MemoryLimitTest, AFunctionPastItFails) {
 }
 
 TEST_P(MemoryLimitTest, ATaskPastItFailsAloneAndSharedWeightsDoNotCount) {
-  if (kSanitized) GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  if (test::kSanitized)
+    GTEST_SKIP() << "A sanitizer aborts when memory runs out";
   // The parent's memory and the setup's tensors do not count either.
   const std::string ballast(2 * kLimit, 'x');
   const Tensor weights = Tensor::Zeros({kLimit / 2}).value();
@@ -453,7 +453,7 @@ TEST_P(ReportsTest, ACrashNamesTheFunctionAndItsCaller) {
   Pool<> pool = LaunchPool(Tracing(context()), {.workers = 1}).value();
   for (const int how : {SIGABRT, SIGSEGV}) {
     // A sanitizer reports the null pointer by itself.
-    if (how == SIGSEGV && kSanitized) continue;
+    if (how == SIGSEGV && test::kSanitized) continue;
     for (const absl::Status& status :
          {Launch(Tracing(context()), &CallerOfCulprit, how)->Join().status(),
           pool.Submit(&CallerOfCulprit, how).Get(kPatience).status()}) {

@@ -131,7 +131,7 @@ TEST_P(ProcessFaultsTest, AStoppedChildHoldsUpNoTimeoutStopOrDestructor) {
 }
 
 TEST_P(ProcessFaultsTest, AThreadCancelledInJoinLeavesTheChildToOthers) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   const Board board = Board::Make();

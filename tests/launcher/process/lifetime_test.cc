@@ -111,8 +111,7 @@ void WriteForEver(const Board& board, const Tensor& shared) {
 }
 
 TEST_P(LifetimeTest, NothingIsUnmappedUnderAnOrphansThreads) {
-  constexpr int kRounds =
-      test::kAddressSanitizer || test::kThreadSanitizer ? 20 : 100;
+  constexpr int kRounds = test::kSanitized ? 20 : 100;
   for (int round = 0; round < kRounds; ++round) {
     const Board board = Board::Make();
     auto parent = LaunchClosure(kFork, [&] {

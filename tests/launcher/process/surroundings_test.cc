@@ -269,7 +269,7 @@ TEST_P(SurroundingsTest, TheLaunchingThreadsStateStaysBehind) {
 }
 
 TEST_P(SurroundingsTest, AThreadWithASmallStackLaunchesAChildWithAFullOne) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP()
         << "Under a sanitizer, a forked child keeps the thread's stack";
   }

@@ -272,7 +272,7 @@ TEST_F(ReactorTest, AWaitWithNoTimeLeftSeesWhatTheDriverHasNotHandled) {
 }
 
 TEST_F(ReactorTest, CancellingAnyWaiterLeavesTheOthersServed) {
-  if (test::kAddressSanitizer || test::kThreadSanitizer) {
+  if (test::kSanitized) {
     GTEST_SKIP() << "Sanitizers lose track of a cancelled thread's stack";
   }
   Log(first_, 'a');

@@ -1,4 +1,4 @@
-#include "tine/launcher/channel/internal/senders_lock.h"
+#include "tine/launcher/channel/internal/turn_lock.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -27,7 +27,7 @@ constexpr std::chrono::milliseconds kShortestWait(100);
 constexpr std::chrono::seconds kLongestWait(1);
 
 // A record lock belongs to a whole process, so its threads need another.
-struct SenderThreads {
+struct ThreadTurns {
   std::mutex mutex;
 };
 
@@ -54,8 +54,8 @@ bool HolderIsStopped(int socket, off_t byte) {
 
 }  // namespace
 
-SendersLock::SendersLock(int sending, Deadline deadline)
-    : socket_(sending), threads_(PerProcess<SenderThreads>().mutex) {
+TurnLock::TurnLock(int socket, Deadline deadline)
+    : socket_(socket), threads_(PerProcess<ThreadTurns>().mutex) {
   Deadline first_met = kNever;
   while (!SetLock(socket_, byte_, F_WRLCK)) {
     threads_.unlock();
@@ -78,7 +78,7 @@ SendersLock::SendersLock(int sending, Deadline deadline)
   held_ = true;
 }
 
-SendersLock::~SendersLock() {
+TurnLock::~TurnLock() {
   if (held_) SetLock(socket_, byte_, F_UNLCK);
 }
 

@@ -1,4 +1,4 @@
-#include "tine/launcher/channel/internal/shared_state.h"
+#include "tine/launcher/channel/internal/end_base.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,17 +9,15 @@
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
-#include "tine/launcher/internal/handle/failure_status.h"
-#include "tine/launcher/process/failure.h"
 
 namespace tine::internal {
 
-End::End(EndParts parts, std::shared_ptr<const Mapping> mapping)
+EndBase::EndBase(EndParts parts, std::shared_ptr<const Mapping> mapping)
     : parts_(std::move(parts)), mapping_(std::move(mapping)) {}
 
 // This may have been the last copy, which a peer can learn only by asking the
 // socket. One that is woken asks, and then wakes the rest.
-End::~End() {
+EndBase::~EndBase() {
   if (socket() < 0) return;
   parts_.socket = nullptr;
   ++shared().closings;
@@ -40,7 +38,7 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapSharedState(
   return std::make_shared<const Mapping>(std::move(mapping));
 }
 
-absl::Status CheckUsable(const End* end) try {
+absl::Status CheckUsable(const EndBase* end) try {
   if (end == nullptr) {
     return absl::FailedPreconditionError(
         "This end of the channel was closed or moved from");
@@ -51,20 +49,6 @@ absl::Status CheckUsable(const End* end) try {
       "argument");
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
-}
-
-Deadline Patience::deadline() {
-  if (!deadline_) deadline_ = timeout_ ? DeadlineAfter(*timeout_) : Deadline();
-  return *deadline_;
-}
-
-absl::Status Patience::GaveUp(std::string_view state) const {
-  if (!timeout_) {
-    return absl::UnavailableError(absl::StrCat("The channel is ", state));
-  }
-  return FailureStatus({.kind = Failure::Kind::kTimedOut},
-                       absl::StrCat("The channel is still ", state, " after ",
-                                    absl::FormatDuration(*timeout_)));
 }
 
 absl::Status AsMessageError(const absl::Status& status) {

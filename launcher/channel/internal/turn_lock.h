@@ -2,8 +2,8 @@
 // check for room and the packet. Receivers take it on their own socket, in the
 // one case in which they must take turns.
 
-#ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_SENDERS_LOCK_H_
-#define TINE_LAUNCHER_CHANNEL_INTERNAL_SENDERS_LOCK_H_
+#ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_TURN_LOCK_H_
+#define TINE_LAUNCHER_CHANNEL_INTERNAL_TURN_LOCK_H_
 
 #include <sys/types.h>
 
@@ -17,16 +17,16 @@ namespace tine::internal {
 // holder dies. Do not block while holding it.
 //
 // A holder that is stopped, or has not let go for a second, is passed over: the
-// other senders take turns by the next byte. When it goes on, its one message
+// others take turns by the next byte. When it goes on, its one message
 // may pass the channel's capacity.
-class SendersLock {
+class TurnLock {
  public:
   // Waits for a running holder until `deadline`, but at least for as long as
   // one may be kept off the CPU on a busy machine.
-  SendersLock(int sending, Deadline deadline);
-  SendersLock(const SendersLock&) = delete;
-  SendersLock& operator=(const SendersLock&) = delete;
-  ~SendersLock();
+  TurnLock(int socket, Deadline deadline);
+  TurnLock(const TurnLock&) = delete;
+  TurnLock& operator=(const TurnLock&) = delete;
+  ~TurnLock();
 
   // False if the wait ran out.
   bool held() const { return held_; }
@@ -40,4 +40,4 @@ class SendersLock {
 
 }  // namespace tine::internal
 
-#endif  // TINE_LAUNCHER_CHANNEL_INTERNAL_SENDERS_LOCK_H_
+#endif  // TINE_LAUNCHER_CHANNEL_INTERNAL_TURN_LOCK_H_

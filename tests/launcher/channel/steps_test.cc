@@ -1,16 +1,11 @@
 // A peer is frozen at each step of a send and of a receive, in each lane, while
 // the others go on. It is then killed, or let go on too.
 
-#include <sys/ptrace.h>
-#include <sys/user.h>
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <numeric>
-#include <string>
-#include <string_view>
+#include <span>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -18,6 +13,7 @@
 #include "tine/launcher/process/process.h"
 #include "tine/tests/launcher/channel/lanes.h"
 #include "tine/tests/support/board.h"
+#include "tine/tests/support/stepper.h"
 #include "tine/tests/support/support.h"
 
 namespace tine {
@@ -56,65 +52,6 @@ Numbers Victim(const Channel<Item>& channel, const Board& board, bool sends,
   }
   return numbers;
 }
-
-class Tracer {
- public:
-  // `pid` is stopped.
-  Tracer(pid_t pid, const internal::SharedState& shared)
-      : pid_(pid),
-        shared_(reinterpret_cast<const char*>(&shared), sizeof shared) {}
-
-  bool Attach() {
-    if (ptrace(PTRACE_SEIZE, pid_, 0, 0) != 0) return false;
-    AwaitTrap();
-    return true;
-  }
-
-  // Runs to the next entry into a system call, or exit from one.
-  void NextSystemCall() { Resume(PTRACE_SYSCALL); }
-
-  // Runs until just after a change to the channel's memory, or just before an
-  // atomic instruction or a system call.
-  void NextStep() {
-    const std::string before(shared_);
-    do {
-      Resume(PTRACE_SINGLESTEP);
-    } while (before == shared_ && !IsAtAtomicOrSystemCall());
-  }
-
-  // Leaves the process stopped where it is, as by a signal.
-  void Detach() {
-    kill(pid_, SIGSTOP);
-    ASSERT_EQ(ptrace(PTRACE_DETACH, pid_, 0, 0), 0);
-    ASSERT_TRUE(test::Eventually([&] { return test::IsStopped(pid_); }));
-  }
-
- private:
-  void AwaitTrap() const {
-    int status = 0;
-    ASSERT_EQ(waitpid(pid_, &status, __WALL), pid_);
-    ASSERT_TRUE(WIFSTOPPED(status));
-  }
-
-  void Resume(__ptrace_request how) const {
-    ASSERT_EQ(ptrace(how, pid_, 0, 0), 0);
-    AwaitTrap();
-  }
-
-  bool IsAtAtomicOrSystemCall() const {
-#ifdef __x86_64__
-    user_regs_struct registers{};
-    ptrace(PTRACE_GETREGS, pid_, 0, &registers);
-    const int64_t code = ptrace(PTRACE_PEEKTEXT, pid_, registers.rip, 0);
-    return (code & 0xff) == 0xf0 || (code & 0xffff) == 0x050f;
-#else
-    return true;
-#endif
-  }
-
-  pid_t pid_;
-  std::string_view shared_;
-};
 
 // The peers that go on: they send 0, 1, 2 and so on, and receive.
 class Survivors {
@@ -158,23 +95,13 @@ class Survivors {
 class ChannelStepsTest : public test::EveryStartMethod {
  protected:
   void TryEachStep(bool sends, Lane lane) {
-    for (const bool kills : {true, false}) {
-      int steps = 0;
-      while (!HasFailure() && !IsSkipped() && Try(sends, lane, kills, steps)) {
-        ++steps;
-      }
-      if (!IsSkipped()) {
-        EXPECT_GT(steps, 3);
-      }
-    }
+    test::ForEachStep(
+        [&](bool kills, int steps) { return Try(sends, lane, kills, steps); });
   }
 
  private:
-  static void SkipForPtrace() { GTEST_SKIP() << "ptrace is not allowed here"; }
-
   // Returns false if the call was over after that many steps.
   bool Try(bool sends, Lane lane, bool kills, int steps) {
-    SCOPED_TRACE(testing::Message() << "Kills " << kills << ", step " << steps);
     Survivors others;
     const Board board = Board::Make();
     auto victim =
@@ -183,15 +110,14 @@ class ChannelStepsTest : public test::EveryStartMethod {
     EXPECT_TRUE(
         test::Eventually([&] { return test::IsStopped(victim.pid()); }));
     others.Send(sends ? Lane::kRing : lane);
-    Tracer tracer(victim.pid(), test::SharedStateOf(others.channel()));
-    if (!tracer.Attach()) {
-      SkipForPtrace();
-      return false;
-    }
+    test::Stepper stepper(
+        victim.pid(),
+        std::as_bytes(std::span(&test::SharedStateOf(others.channel()), 1)));
+    if (!stepper.AttachOrSkip()) return false;
     for (int step = 0; step < steps && board[0] == 0; ++step) {
-      lane == Lane::kRing ? tracer.NextStep() : tracer.NextSystemCall();
+      lane == Lane::kRing ? stepper.NextStep() : stepper.NextSystemCall();
     }
-    tracer.Detach();
+    stepper.Detach();
     const bool was_over = board[0] == 1;
 
     others.ExpectTheWholeCapacity();

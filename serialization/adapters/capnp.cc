@@ -5,12 +5,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/serialization/codec.h"
+#include "tine/serialization/internal/flat_coder.h"
 
 namespace tine::internal {
 namespace {
@@ -95,11 +97,15 @@ capnp::AnyPointer::Builder AnyCapnpMessage::builder() {
 void AnyCapnpMessage::Write(Encoder& encoder) const {
   if (reader().isNull()) return encoder.WriteBytes(nullptr, 0);
   const auto segments = root_->message.getSegmentsForOutput();
-  if (capnp::computeSerializedSizeInWords(segments) >
-      kMaxStringBytes / sizeof(capnp::word)) {
+  const size_t size =
+      capnp::computeSerializedSizeInWords(segments) * sizeof(capnp::word);
+  if (size > kMaxStringBytes) {
     return encoder.Fail(absl::ResourceExhaustedError(
         "A Cap'n Proto message is past the limit of 512 MiB. Split it, or put "
         "its large parts in tensors"));
+  }
+  if (!encoder.runs_hooks() && size > sizeof(FlatBuffer)) {
+    return encoder.WriteBytes(nullptr, size);
   }
   const kj::Array<capnp::word> words = capnp::messageToFlatArray(segments);
   // What no reader would accept is refused while the caller still has it.
@@ -119,9 +125,14 @@ void AnyCapnpMessage::Write(Encoder& encoder) const {
 }
 
 void AnyCapnpMessage::Read(Decoder& decoder) {
-  const std::string_view bytes = decoder.ReadBytes();
+  // A copy, since Cap'n Proto reads only aligned words, and the bytes of a flat
+  // body are not aligned.
+  std::string aligned;
+  std::string_view bytes = decoder.ReadBytes();
   if (bytes.empty()) return;
-  // Aligned, as everything inside a Cap'n Proto message is.
+  if (reinterpret_cast<uintptr_t>(bytes.data()) % sizeof(capnp::word) != 0) {
+    bytes = aligned.assign(bytes);
+  }
   const Words words(reinterpret_cast<const capnp::word*>(bytes.data()),
                     bytes.size() / sizeof(capnp::word));
   try {

@@ -38,6 +38,8 @@ class Encoder : public Coder {
  public:
   // False if the value may be written again, as after it is measured or found
   // not to be flat. No hook of the user's may run then, nor any other effect.
+  // Such an encoder uses no descriptor, and reads no bytes that are too many
+  // for a FlatBuffer, so null will do for those.
   virtual bool runs_hooks() const { return true; }
 
   virtual void WriteBool(bool value) = 0;

@@ -68,8 +68,8 @@ class FlatEncoder final : public Encoder {
 
   std::span<char> buffer_;
   size_t size_ = 1;
-  // Between the other two, which a compiler would otherwise update as one
-  // vector, and stall.
+  // It stands between `size_` and `unwritten_`, which a compiler would
+  // otherwise update as one vector, and stall.
   int depth_ = 0;
   // The values that the root and the lists have promised, less those written.
   size_t unwritten_ = 1;

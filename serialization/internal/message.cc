@@ -74,6 +74,8 @@ std::string ToBytes(capnp::MessageBuilder& builder) {
   return bytes;
 }
 
+}  // namespace
+
 absl::StatusOr<Message> EncodeWithCapnp(Destination destination,
                                         ValueWriter write) {
   // Many messages fit in this buffer, so that only their body is allocated.
@@ -99,8 +101,6 @@ absl::StatusOr<Message> EncodeWithCapnp(Destination destination,
   message.body = kBodyIsAttached;
   return message;
 }
-
-}  // namespace
 
 absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write) try {

@@ -65,6 +65,11 @@ absl::StatusOr<Message> EncodeMessage(Destination destination,
                                       ValueWriter write);
 absl::Status DecodeMessage(const Message& message, ValueReader read);
 
+// EncodeMessage for a value that is known not to be flat. It may throw
+// std::bad_alloc.
+absl::StatusOr<Message> EncodeWithCapnp(Destination destination,
+                                        ValueWriter write);
+
 // Like EncodeMessage and DecodeMessage, for the stored form that Serialize
 // writes: an Envelope of value.capnp, which also holds the `type` signature.
 absl::StatusOr<std::string> EncodeEnvelope(std::string_view type,

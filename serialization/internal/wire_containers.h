@@ -51,7 +51,10 @@ void EncodeElements(Encoder& encoder, const T& elements) {
     encoder.WriteBytes(elements.data(), elements.size() * sizeof(Element));
   } else {
     encoder.BeginList(elements.size());
-    for (const auto& element : elements) Encode<Element>(encoder, element);
+    for (const auto& element : elements) {
+      if (!encoder.ok()) break;
+      Encode<Element>(encoder, element);
+    }
     encoder.EndList();
   }
 }
@@ -127,6 +130,7 @@ struct BuiltInWire<T> {
   static void Write(Encoder& encoder, const T& container) {
     encoder.BeginList(container.size() * (kIsMap ? 2 : 1));
     for (const auto& entry : container) {
+      if (!encoder.ok()) break;
       if constexpr (kIsMap) {
         Encode(encoder, entry.first);
         Encode(encoder, entry.second);

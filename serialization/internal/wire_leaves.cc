@@ -74,6 +74,11 @@ const char* Name(As<DescriptorPtr>) { return "fd"; }
 
 void Put(Encoder& encoder, const Fd& fd) {
   if (!fd.valid()) return Put(encoder, DescriptorPtr());
+  if (!encoder.runs_hooks()) {
+    encoder.BeginList(1);
+    encoder.WriteDescriptor(nullptr);
+    return encoder.EndList();
+  }
   const absl::StatusOr<DescriptorPtr> copy =
       Descriptor::Duplicate(OnFork::kClose, fd.get());
   if (!copy.ok()) return encoder.Fail(copy.status());

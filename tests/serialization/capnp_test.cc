@@ -90,6 +90,26 @@ TEST(CapnpTest, TooManyEmptyStructsAreRefusedOnBothSides) {
 
 TINE_TEST_SUITE(CapnpLaunchTest);
 
+TEST_P(CapnpLaunchTest, ASmallMessageArrivesAtAnyOffset) {
+  using Pair = std::pair<std::string, Job>;
+  const auto echo = [](Pair pair) { return pair; };
+  Pool<> pool = LaunchPool(context(), {.workers = 1}).value();
+  const Channel<Pair> channel = MakeChannel<Pair>().value();
+  for (size_t offset = 0; offset < 8; ++offset) {
+    const Pair sent(std::string(offset, 'x'), Named("tiny"));
+    ASSERT_OK(channel.sender.Send(sent));
+    std::vector<Pair> copies =
+        pool.MapAll(echo, std::vector(300, sent)).value();
+    copies.push_back(channel.receiver.Receive().value());
+    copies.push_back(pool.Submit(echo, sent).Get(test::kPatience).value());
+    copies.push_back(
+        Launch(context(), echo, sent)->Join(test::kPatience).value());
+    for (const Pair& copy : copies) {
+      ASSERT_STREQ(copy.second.reader().getName().cStr(), "tiny");
+    }
+  }
+}
+
 TEST_P(CapnpLaunchTest, AFieldCanBeFetchedPastTheTraversalLimit) {
   Job job = Named("in");
   job.builder().initPayload(1 << 20)[12345] = 3;

@@ -52,7 +52,7 @@ absl::Status Sending::Send(ValueWriter write, Patience patience) {
   std::string_view body = EncodeFlat(write, buffer);
   absl::StatusOr<Message> message = Message();
   if (body.empty()) {
-    message = EncodeMessage(Destination::kOneReader, write);
+    message = EncodeWithCapnp(Destination::kOneReader, write);
     if (!message.ok()) return AsMessageError(message.status());
     if (message->attachments.empty() &&
         message->body.size() <= Ring::kLargestBody) {

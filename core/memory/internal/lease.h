@@ -67,7 +67,7 @@ DescriptorBudgets CurrentDescriptorBudgets();
 
 // Whether one more buffer and its lease would take this process past seven
 // eighths of its `ulimit -n`. An allowance can be most of the descriptors, so
-// it then yields to their other uses.
+// no more buffers are kept under it then.
 bool FewDescriptorsAreLeft();
 
 // Opens the file behind `fd` again. Unlike a dup, the result is a new open file

@@ -117,4 +117,13 @@ absl::StatusOr<FileInfo> InspectFile(int fd, int seals) {
                   static_cast<size_t>(status.st_size)};
 }
 
+absl::StatusOr<Mapping> MapSentBlock(const DescriptorPtr& file, size_t size) {
+  TINE_ASSIGN_OR_RETURN(const FileInfo info,
+                        InspectFile(file ? file->get() : -1, F_SEAL_SHRINK));
+  if (info.size < size) {
+    return absl::DataLossError("A peer sent too small a block of memory");
+  }
+  return Mapping::Create(file->get(), size, PROT_READ | PROT_WRITE, MAP_SHARED);
+}
+
 }  // namespace tine::internal

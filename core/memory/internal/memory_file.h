@@ -81,6 +81,10 @@ absl::StatusOr<DescriptorPtr> CreateReservedFile(const char* name, size_t size);
 // non-empty file with all of the F_SEAL_ flags in `seals`.
 absl::StatusOr<FileInfo> InspectFile(int fd, int seals);
 
+// Maps the first `size` bytes of a memory file that another process sent, to
+// read and write. kDataLoss if `file` is null, is smaller, or could shrink.
+absl::StatusOr<Mapping> MapSentBlock(const DescriptorPtr& file, size_t size);
+
 }  // namespace tine::internal
 
 #endif  // TINE_CORE_MEMORY_INTERNAL_MEMORY_FILE_H_

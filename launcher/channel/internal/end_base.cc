@@ -1,8 +1,5 @@
 #include "tine/launcher/channel/internal/end_base.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <new>
 #include <utility>
 
@@ -27,14 +24,8 @@ EndBase::~EndBase() {
 
 absl::StatusOr<std::shared_ptr<const Mapping>> MapSharedState(
     const DescriptorPtr& file) {
-  TINE_ASSIGN_OR_RETURN(const FileInfo info,
-                        InspectFile(file ? file->get() : -1, F_SEAL_SHRINK));
-  if (info.size < sizeof(SharedState)) {
-    return absl::DataLossError("A peer sent too small a block of memory");
-  }
   TINE_ASSIGN_OR_RETURN(Mapping mapping,
-                        Mapping::Create(file->get(), sizeof(SharedState),
-                                        PROT_READ | PROT_WRITE, MAP_SHARED));
+                        MapSentBlock(file, sizeof(SharedState)));
   return std::make_shared<const Mapping>(std::move(mapping));
 }
 

@@ -2,8 +2,8 @@
 // bytes.
 //
 // Every packet is padded to one size, so the bytes that the kernel charges the
-// sending socket tell how many messages wait. tine keeps no count of its own,
-// which a killed peer could leave wrong.
+// sending socket tell how many packets wait. A count of tine's own could be
+// left wrong by a killed peer.
 
 #ifndef TINE_LAUNCHER_CHANNEL_INTERNAL_QUOTA_H_
 #define TINE_LAUNCHER_CHANNEL_INTERNAL_QUOTA_H_

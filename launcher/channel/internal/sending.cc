@@ -26,9 +26,9 @@ uint64_t Ticks() {
 #endif
 }
 
-// How long it stays news that there is a receiver: less than it takes to learn
-// of its death in any other way.
-constexpr uint64_t kTicksOfNews = 16'000;
+// How long a sender trusts a poll() that found a receiver. It is less than it
+// takes to learn of that receiver's death in any other way.
+constexpr uint64_t kTicksToTrustPoll = 16'000;
 
 // A killed receiver rings no bell, so a sender that waits looks this often.
 constexpr std::chrono::milliseconds kShortestPause(10);
@@ -114,7 +114,7 @@ bool Sending::HasNoReceiver() {
   const uint64_t now = Ticks();
   const uint32_t closings = shared().closings;
   if (closings == closings_then_.load(std::memory_order_acquire) &&
-      now - had_receiver_at_.load(kRelaxed) < kTicksOfNews) {
+      now - had_receiver_at_.load(kRelaxed) < kTicksToTrustPoll) {
     return false;
   }
   // Nothing is ever sent to a sending end, so it is readable only then.

@@ -1,8 +1,5 @@
 #include "tine/launcher/group/internal/shared_block.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <new>
 
 #include "absl/strings/str_cat.h"
@@ -24,14 +21,7 @@ absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Create(
 
 absl::StatusOr<std::shared_ptr<SharedBlock>> SharedBlock::Open(
     DescriptorPtr file, size_t size) {
-  TINE_ASSIGN_OR_RETURN(const FileInfo info,
-                        InspectFile(file ? file->get() : -1, /*seals=*/0));
-  if (info.size < size) {
-    return absl::DataLossError("A peer sent too small a block of memory");
-  }
-  TINE_ASSIGN_OR_RETURN(
-      Mapping mapping,
-      Mapping::Create(file->get(), size, PROT_READ | PROT_WRITE, MAP_SHARED));
+  TINE_ASSIGN_OR_RETURN(Mapping mapping, MapSentBlock(file, size));
   return std::make_shared<SharedBlock>(
       SharedBlock{std::move(file), std::move(mapping)});
 }

@@ -146,7 +146,8 @@ class Reactor {
   // change of state that was made outside a handler.
   void Notify();
 
-  // Keeps `slow_to_free` until the lock is next released, if memory allows.
+  // Keeps `slow_to_free` until some thread next calls Lock::unlock, if memory
+  // allows.
   void FreeOutsideLock(std::shared_ptr<const void> slow_to_free);
 
   // Starts the thread "tine-reactor", if it is not running.

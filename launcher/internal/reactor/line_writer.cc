@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
@@ -89,9 +90,13 @@ void LineWriter::Flush() {
     rest.remove_prefix(size < 0 ? rest.size() : size);
   }
   if (stream_->get() < 0) rest = {};
+  if (rest.size() < waiting_.size()) pause_ = kShortestPause;
   waiting_.erase(0, waiting_.size() - rest.size());
   if (!waiting_.empty()) {
-    return retry_.Set(DeadlineAfter(kPause), [this] { Flush(); });
+    return retry_.Set(DeadlineAfter(pause_), [this] {
+      pause_ = std::min(2 * pause_, kLongestPause);
+      Flush();
+    });
   }
   retry_.Cancel();
   PerProcess<Unflushed>().writers.erase(shared_from_this());

@@ -21,9 +21,6 @@ namespace tine::internal {
 // wait here, and keep the writer alive. The program's exit waits for them.
 class LineWriter : public std::enable_shared_from_this<LineWriter> {
  public:
-  // How often to look again at a stream that is full.
-  static constexpr absl::Duration kPause = absl::Milliseconds(2);
-
   // A writer for the parent's `stream`. All users of one pipe or terminal get
   // the same, since a long line may go there in pieces.
   static absl::StatusOr<std::shared_ptr<LineWriter>> For(int stream);
@@ -34,14 +31,21 @@ class LineWriter : public std::enable_shared_from_this<LineWriter> {
   void Write(std::string_view lines);
   // Whether so much waits that the children should be held up.
   bool is_behind() const { return waiting_.size() > (size_t{256} << 10); }
+  // When to look again at a full stream. It grows while the stream takes
+  // nothing, as behind a pager.
+  absl::Duration pause() const { return pause_; }
 
  private:
+  static constexpr absl::Duration kShortestPause = absl::Milliseconds(2);
+  static constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+
   static void FlushAllAtExit();
   // Writes what the stream takes at once.
   void Flush();
 
   DescriptorPtr stream_;
   std::string waiting_;
+  absl::Duration pause_ = kShortestPause;
   Reactor::Timer retry_;
 };
 

@@ -17,6 +17,9 @@ namespace {
 // A longer line is passed on in pieces, each a line of its own.
 constexpr size_t kLongestLine = 64 << 10;
 
+// How soon to try again to watch a pipe.
+constexpr absl::Duration kPauseAfterFailure = absl::Milliseconds(2);
+
 }  // namespace
 
 absl::StatusOr<DescriptorPtr> OutputCapture::Start(Options options) {
@@ -38,7 +41,9 @@ void OutputCapture::Listen() {
   watch_.Reset();
   if ((options_.lines && options_.lines->is_behind()) ||
       !watch_.Start(pipe_, on_ready).ok()) {
-    pause_.Set(DeadlineAfter(LineWriter::kPause), [this] { Listen(); });
+    pause_.Set(DeadlineAfter(options_.lines ? options_.lines->pause()
+                                            : kPauseAfterFailure),
+               [this] { Listen(); });
   }
 }
 

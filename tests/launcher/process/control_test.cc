@@ -377,6 +377,21 @@ TEST_P(GracefulStopTest, APoolDeliversOnlyTheRunningTasksThatHandleIt) {
   EXPECT_TRUE(Fails(plain.Get(absl::ZeroDuration()), Code::kCancelled));
 }
 
+TEST_P(GracefulStopTest, AWorkerThatIsAskedDuringItsSetupExitsAfterIt) {
+  if (HoldsSignalsBack(GetParam())) GTEST_SKIP() << kSignalsHeldBack;
+  const Board board = Board::Make();
+  std::vector<WorkerExit> exits;
+  const auto note = [&](const WorkerExit& exit) { exits.push_back(exit); };
+  auto pool = LaunchPool(context(), {.workers = 1, .on_worker_exit = note},
+                         &WorkUntilAsked, board, true)
+                  .value();
+  board.Await(0);
+  ASSERT_OK(pool.Stop(kPatience));
+  ASSERT_EQ(exits.size(), 1);
+  EXPECT_TRUE(exits[0].requested);
+  EXPECT_EQ(exits[0].exit.exit_code, 0);
+}
+
 TEST_P(GracefulStopTest, ATaskThatOutlastsTheGraceIsCancelledAndNotRetried) {
   const Board board = Board::Make();
   Pool<> pool = LaunchPool(context(), {.workers = 1, .retries = 3}).value();

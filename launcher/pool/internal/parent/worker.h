@@ -178,6 +178,7 @@ class Worker {
   void CountResult(Task& run);
   void CompleteItem(size_t position, absl::StatusOr<Message> result);
   void ReplaceIfMailboxIsDamaged();
+  void SignalToStop(absl::Duration grace);
   void Kill();
   // Kills the worker, whose running task or setup then fails with `cause`.
   void Abort(absl::Status cause);

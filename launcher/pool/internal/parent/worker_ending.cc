@@ -118,12 +118,8 @@ TaskList Worker::Stop(absl::Duration grace) {
   if (mailbox_->HandlesStopRequests() && grace > absl::ZeroDuration()) {
     TakeBackUnstarted();
     if (!idle()) {
-      // So that it exits as soon as the task has ended.
-      if (!std::exchange(exiting_, true)) {
-        SendSign(FrameType::kNoMoreTasks).IgnoreError();
-      }
       timer_.Cancel();
-      process_->RequestStop(grace);
+      SignalToStop(grace);
       return tasks;
     }
   }
@@ -138,10 +134,17 @@ TaskList Worker::Stop(absl::Duration grace) {
     // destructor.
     RequestExit(grace);
   } else {
-    exiting_ = true;
-    process_->RequestStop(grace);
+    SignalToStop(grace);
   }
   return tasks;
+}
+
+void Worker::SignalToStop(absl::Duration grace) {
+  process_->RequestStop(grace);
+  // A worker that outlives the signal exits when its setup or its task ends.
+  if (!std::exchange(exiting_, true)) {
+    SendSign(FrameType::kNoMoreTasks).IgnoreError();
+  }
 }
 
 void Worker::OnExit() {

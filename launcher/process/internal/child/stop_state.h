@@ -9,8 +9,9 @@
 
 namespace tine::internal {
 
-// Has `flag` be 1 from when this process handles stop requests, which may be
-// now. A pool reads it from shared memory. Null ends that.
+// Sets `flag` to 1 now if HandleStopRequests has been called, and otherwise
+// when it is. A worker's flag is in the memory that it shares with its pool.
+// Call this with null before that memory is unmapped.
 void ShowStopHandlingIn(std::atomic<uint32_t>* flag);
 
 }  // namespace tine::internal

@@ -88,7 +88,8 @@ class ProcessHandle {
   // For the streams that are Stdio::Pipe: writes `input` and closes that pipe,
   // and meanwhile reads the others to their ends, so no size can deadlock. Then
   // call Join. A child that reads only part of its input is no error. After
-  // kDeadlineExceeded, a call with the same input goes on, and nothing is lost.
+  // kDeadlineExceeded, a call with the same input or with none goes on, and
+  // nothing is lost.
   absl::StatusOr<PipedText> Communicate(
       std::string_view input = "",
       absl::Duration timeout = absl::InfiniteDuration());
@@ -101,6 +102,9 @@ class ProcessHandle {
   absl::StatusOr<int> ErrorFd() const;
   // Gives the child the end of its input.
   void CloseInput();
+  // Call this once OutputFd has become another child's input, so that this
+  // child gets SIGPIPE when that one ends.
+  void CloseOutput();
 
  protected:
   absl::Status Finish(absl::Duration timeout,

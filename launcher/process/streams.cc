@@ -4,6 +4,7 @@
 
 #include <new>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -37,6 +38,13 @@ absl::StatusOr<int> EndOf(const internal::Owned<Child>& child, int stream) try {
   return internal::OutOfMemoryError();
 }
 
+void CloseEnd(const internal::Owned<Child>& child, int stream) {
+  if (!child) return;
+  const Reactor::Lock lock = Reactor::Acquire();
+  if (std::optional<Pipes>& pipes = child->pipes())
+    pipes->ends[stream] = nullptr;
+}
+
 }  // namespace
 
 absl::StatusOr<PipedText> ProcessHandle::Communicate(
@@ -55,9 +63,22 @@ absl::StatusOr<PipedText> ProcessHandle::Communicate(
                      pipes->ends[STDIN_FILENO] == nullptr)) {
     return NoPipeError();
   }
+  if (const std::string& earlier = pipes->unfinished_input; !earlier.empty()) {
+    if (!input.empty() && input.size() != earlier.size()) {
+      return absl::InvalidArgumentError(
+          "An earlier Communicate timed out before it had written its input. "
+          "Go on with that input, or with none");
+    }
+    input = earlier;
+  }
   TINE_ASSIGN_OR_RETURN(
       const bool done,
       pipes->Exchange(input, exited, internal::DeadlineAfter(timeout)));
+  if (pipes->ends[STDIN_FILENO] == nullptr) {
+    pipes->unfinished_input = std::string();
+  } else if (pipes->unfinished_input.empty()) {
+    pipes->unfinished_input = input;
+  }
   if (done) {
     return PipedText{std::exchange(pipes->text[STDOUT_FILENO], {}),
                      std::exchange(pipes->text[STDERR_FILENO], {})};
@@ -82,12 +103,8 @@ absl::StatusOr<int> ProcessHandle::ErrorFd() const {
   return EndOf(child_, STDERR_FILENO);
 }
 
-void ProcessHandle::CloseInput() {
-  if (!child_) return;
-  const Reactor::Lock lock = Reactor::Acquire();
-  if (std::optional<Pipes>& pipes = child_->pipes()) {
-    pipes->ends[STDIN_FILENO] = nullptr;
-  }
-}
+void ProcessHandle::CloseInput() { CloseEnd(child_, STDIN_FILENO); }
+
+void ProcessHandle::CloseOutput() { CloseEnd(child_, STDOUT_FILENO); }
 
 }  // namespace tine

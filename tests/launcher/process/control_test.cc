@@ -73,6 +73,29 @@ TEST_P(StreamsTest, CommunicateDrainsBothStreamsAndGoesOnAfterATimeout) {
   EXPECT_TRUE(Fails(child.Communicate(), Code::kFailedPrecondition, "Pipe"));
 }
 
+TEST_P(StreamsTest, AfterATimeoutNoInputMeansTheRestOfTheFirst) {
+  const std::string input = Pattern(1 << 20);
+  auto child = Launch(context(AllPipes()), &CopyToBoth).value();
+  EXPECT_TRUE(Fails(child.Communicate(input, absl::ZeroDuration()),
+                    Code::kDeadlineExceeded));
+  EXPECT_TRUE(Fails(child.Communicate("other"), Code::kInvalidArgument));
+  EXPECT_TRUE(child.Communicate("", kPatience).value().output == input);
+}
+
+TEST_P(StreamsTest, OneChildsOutputIsAnothersInputUntilThatEnds) {
+  auto yes = LaunchCommand({.process = {.standard_output = Stdio::Pipe(),
+                                        .standard_error = Stdio::Null()}},
+                           {"yes"})
+                 .value();
+  const Stdio lines = Stdio::Descriptor(yes.OutputFd().value());
+  auto head = Launch(context({.standard_input = lines}), [] {
+                return std::getchar();
+              }).value();
+  yes.CloseOutput();
+  EXPECT_EQ(head.Join(kPatience).value(), 'y');
+  EXPECT_TRUE(Fails(yes.Join(kPatience), Code::kAborted));
+}
+
 TEST_P(StreamsTest, AChildThatReadsNothingRaisesNoSignal) {
   auto child = Launch(context(AllPipes()), [] { std::puts("bye"); }).value();
   EXPECT_EQ(child.Communicate(Pattern(1 << 20), kPatience)->output, "bye\n");

@@ -27,6 +27,8 @@ struct Pipes {
   // What has been read from each, and how much of the input has been written.
   std::array<std::string, 3> text;
   size_t written = 0;
+  // A copy of the whole input, if a call timed out before it was all written.
+  std::string unfinished_input;
 };
 
 }  // namespace tine::internal

@@ -81,12 +81,16 @@ Status WithNoSource(absl::StatusCode code, std::string_view message) {
 std::string CurrentExceptionType() {
   const std::type_info* type = abi::__cxa_current_exception_type();
   if (type == nullptr) return "an exception of unknown type";
-  const std::unique_ptr<char, void (*)(void*)> name(
-      abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr), std::free);
-  return name ? name.get() : type->name();
+  return Demangle(type->name());
 }
 
 }  // namespace
+
+std::string Demangle(const char* mangled) {
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : mangled;
+}
 
 absl::Status ErrnoError(int error, std::string_view action) {
   return absl::Status(

@@ -47,6 +47,9 @@ auto RetryOnInterrupt(const Call& call) {
   return result;
 }
 
+// A C++ name as it is written, or `mangled` itself if that is none.
+std::string Demangle(const char* mangled);
+
 }  // namespace tine::internal
 
 #endif  // TINE_CORE_OS_INTERNAL_STATUS_H_

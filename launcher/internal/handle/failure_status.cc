@@ -8,6 +8,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "tine/core/os/internal/fault_signals.h"
 
 namespace tine {
 namespace {
@@ -87,9 +88,7 @@ absl::Status WithoutFailure(absl::Status status) {
 }
 
 bool IsFault(const absl::Status& status) {
-  const int signal = FailureOf(status).value_or(Failure()).signal;
-  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE ||
-         signal == SIGILL || signal == SIGABRT;
+  return IsFault(FailureOf(status).value_or(Failure()).signal);
 }
 
 std::string DescribeExit(const ExitInfo& exit) {

@@ -12,6 +12,7 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -499,6 +500,37 @@ TEST_P(ReportsTest, ACrashNamesTheFunctionAndItsCaller) {
       EXPECT_TRUE(NamesCulpritThenCaller(status));
     }
   }
+}
+
+[[gnu::noinline]] int Overflow(int depth) {
+  volatile char frame[1024] = {};
+  return depth < 0 ? 0 : Overflow(depth + 1) + frame[0];
+}
+
+TEST_P(ReportsTest, AStackOverflowIsReported) {
+  if (test::kSanitized) GTEST_SKIP() << "A sanitizer reports it by itself";
+  EXPECT_TRUE(Fails(Launch(Tracing(context()), &Overflow, 0)->Join(kPatience),
+                    Code::kAborted, "::Overflow(int) ("));
+}
+
+TEST_P(ReportsTest, ACrashOfAnotherThreadHasThatThreadsStack) {
+  const auto crash = [] { std::thread(&CallerOfCulprit, SIGABRT).join(); };
+  EXPECT_TRUE(NamesCulpritThenCaller(
+      Launch(Tracing(context()), crash)->Join(kPatience)));
+}
+
+TEST_P(ReportsTest, AWorkerThatGivesNoStackStillTimesOut) {
+  const auto block_signals = [] {
+    sigset_t all;
+    sigfillset(&all);
+    return pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  };
+  auto pool =
+      LaunchPool(Tracing(context()), {.workers = 1}, block_signals).value();
+  EXPECT_TRUE(
+      Fails(pool.Submit({.timeout = absl::Milliseconds(20)}, &test::Hang)
+                .Get(kPatience),
+            Code::kDeadlineExceeded, "ran past"));
 }
 
 TEST_P(ReportsTest, ATimeoutNamesWhereTheWorkerWasStuck) {

@@ -55,9 +55,11 @@ void JobMonitor::Log(std::string_view line) {
   log_.Print(absl::StrCat(ShardPrefix(report_.shard), line));
 }
 
-void JobMonitor::LogOrCount(std::string_view line, std::string_view cause) {
+void JobMonitor::LogOrCount(std::string_view line, std::string_view cause,
+                            std::string_view more_lines) {
   if (!options_.print_log) return;
-  log_.PrintOrCount(absl::StrCat(ShardPrefix(report_.shard), line), cause);
+  log_.PrintOrCount(absl::StrCat(ShardPrefix(report_.shard), line), cause,
+                    more_lines);
 }
 
 absl::Status JobMonitor::Poll() {
@@ -124,11 +126,11 @@ void JobMonitor::AddLostCall(const absl::Status& error, int64_t items) {
   if (items == 1) return;
   const std::string_view what =
       crashed ? "A worker crashed" : "A call timed out";
-  // The stack is left for the item that turns out to be at fault.
-  const std::string_view message = SplitOffStack(error).first;
+  // The halves may both succeed, and then this is the only stack.
+  const auto [message, stack] = SplitOffStack(error);
   LogOrCount(absl::StrCat(what, " on a batch of ", items,
                           ", whose halves run again: ", message),
-             absl::StrCat(what, " on a batch: ", message));
+             absl::StrCat(what, " on a batch: ", message), stack);
 }
 
 void JobMonitor::SetCrashedWorkers(int64_t total) {

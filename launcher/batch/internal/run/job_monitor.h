@@ -87,7 +87,8 @@ class JobMonitor {
  private:
   absl::Duration Elapsed() const;
   BatchProgress Progress() const;
-  void LogOrCount(std::string_view line, std::string_view cause);
+  void LogOrCount(std::string_view line, std::string_view cause,
+                  std::string_view more_lines = "");
   absl::Status StopForFailures(std::string_view reason);
 
   DeferStopSignals defer_stop_signals_;

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <charconv>
 #include <csignal>
 #include <cstdint>
@@ -17,19 +18,18 @@
 #include <utility>
 
 #include "tine/core/os/internal/elf_symbols.h"
+#include "tine/core/os/internal/fault_signals.h"
 #include "tine/launcher/process/failure.h"
 
 namespace tine::internal {
 namespace {
 
-constexpr std::array kCrashSignals = {SIGSEGV, SIGBUS,  SIGFPE, SIGILL,
-                                      SIGABRT, SIGTRAP, SIGSYS};
 constexpr int kMostFrames = 32;
 // A report can block on a lock of the dynamic loader's that the crash left
 // held.
 constexpr unsigned kLongestReportSeconds = 10;
 
-std::array<struct sigaction, kCrashSignals.size()> earlier_actions;
+std::array<struct sigaction, kFaultSignals.size()> earlier_actions;
 constinit std::atomic<bool> reporting{false};
 
 // One line of the report, cut to fit. It allocates nothing.
@@ -87,12 +87,16 @@ void ReportFrame(int index, char* address) {
 }
 
 void OnSignal(int signal, siginfo_t* info, void* /*context*/) {
+  // An earlier handler may recover, so errno and the alarm are put back.
+  const int saved_errno = errno;
   // A second thread that crashes lets the first finish its report.
   if (reporting.exchange(true)) {
     sleep(kLongestReportSeconds);
   } else {
-    std::signal(SIGALRM, SIG_DFL);
-    alarm(kLongestReportSeconds);
+    const struct sigaction by_default{};
+    struct sigaction on_alarm{};
+    sigaction(SIGALRM, &by_default, &on_alarm);
+    const unsigned seconds_left = alarm(kLongestReportSeconds);
     // This function and the signal's return come first.
     constexpr int kOwnFrames = 2;
     void* frames[kOwnFrames + kMostFrames];
@@ -101,23 +105,25 @@ void OnSignal(int signal, siginfo_t* info, void* /*context*/) {
       // A return address may lie past the end of the function that called.
       ReportFrame(i, static_cast<char*>(frames[kOwnFrames + i]) - (i > 0));
     }
-    alarm(0);
+    alarm(seconds_left);
+    sigaction(SIGALRM, &on_alarm, nullptr);
     reporting = false;
   }
-  const auto* const crash = std::ranges::find(kCrashSignals, signal);
-  if (crash == kCrashSignals.end()) {
+  const auto* const crash = std::ranges::find(kFaultSignals, signal);
+  if (crash == kFaultSignals.end()) {
     kill(getpid(), SIGKILL);
     return;
   }
   // The earlier handler may pass the signal back to this one, so it is tried
   // only once.
   const struct sigaction earlier =
-      std::exchange(earlier_actions[crash - kCrashSignals.begin()], {});
+      std::exchange(earlier_actions[crash - kFaultSignals.begin()], {});
   sigaction(signal, &earlier, nullptr);
   // A fault happens again on return, with its address for the next handler.
   if (info->si_code <= 0 || signal == SIGTRAP || signal == SIGSYS) {
     raise(signal);
   }
+  errno = saved_errno;
 }
 
 // For a crash that has used up the main thread's stack.
@@ -147,11 +153,11 @@ void ReportStacksFromNowOn() {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigaddset(&action.sa_mask, StackRequestSignal());
   // A fault in the report itself then ends the process at once.
-  for (const int signal : kCrashSignals) sigaddset(&action.sa_mask, signal);
+  for (const int signal : kFaultSignals) sigaddset(&action.sa_mask, signal);
   sigaction(StackRequestSignal(), &action, nullptr);
-  for (size_t i = 0; i < kCrashSignals.size(); ++i) {
+  for (size_t i = 0; i < kFaultSignals.size(); ++i) {
     struct sigaction earlier{};
-    sigaction(kCrashSignals[i], &action, &earlier);
+    sigaction(kFaultSignals[i], &action, &earlier);
     // A forkserver's child may have inherited the handler.
     if (earlier.sa_sigaction != &OnSignal) earlier_actions[i] = earlier;
   }

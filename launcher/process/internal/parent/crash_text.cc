@@ -1,10 +1,6 @@
 #include "tine/launcher/process/internal/parent/crash_text.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "tine/core/os/internal/status.h"
@@ -22,10 +18,7 @@ std::string Demangled(std::string_view line) {
   }
   const size_t end = std::min(line.find(' ', space + 1), line.size());
   const std::string mangled(line.substr(space + 1, end - space - 1));
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
-      std::free);
-  const std::string_view name = demangled ? demangled.get() : mangled.c_str();
+  const std::string name = Demangle(mangled.c_str());
   return absl::StrCat(line.substr(0, space + 1), name.substr(0, kLongestName),
                       name.size() > kLongestName ? "..." : "",
                       line.substr(end));

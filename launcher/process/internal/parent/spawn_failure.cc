@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "tine/core/os/internal/fault_signals.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/launcher/internal/handle/failure_status.h"
 #include "tine/launcher/process/internal/surroundings/startup_state.h"

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_split.h"
 #include "tine/core/os/fd.h"
+#include "tine/core/os/internal/fault_signals.h"
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/proc_file.h"
 #include "tine/core/os/internal/thread.h"
@@ -138,11 +139,6 @@ std::vector<int> StartupIgnoredSignals() {
     if (state->actions[signal].sa_handler == SIG_IGN) ignored.push_back(signal);
   }
   return ignored;
-}
-
-bool IsFault(int signal) {
-  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE ||
-         signal == SIGILL || signal == SIGABRT || signal == SIGTRAP;
 }
 
 void RestoreStartupState() {

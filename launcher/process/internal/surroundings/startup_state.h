@@ -52,9 +52,6 @@ bool HadThreadsAtInit();
 // The signals that were ignored at Init, as nohup and shells arrange.
 std::vector<int> StartupIgnoredSignals();
 
-// Whether a process brings this signal on itself, as it does SIGSEGV.
-bool IsFault(int signal);
-
 // In a forked child: restores the signal handlers and the floating-point mode
 // that the program had at Init, or the defaults if it never called Init, and
 // unblocks every signal.

@@ -51,10 +51,10 @@ ABSL_FLAG(std::optional<int64_t>, max_initial_failures, std::nullopt,
           "Stops the job if its first inputs, this many, all fail; 0 is never. "
           "By default 100 for the rows of a table, and never for files.");
 ABSL_FLAG(
-    tine::ByteSize, memory_limit, {},
+    tine::ByteSize, worker_memory_limit, {},
     "The most private memory that each worker may allocate, such as 2G; 0 "
     "is no limit. Shared weights do not count.");
-ABSL_FLAG(bool, prefix_output, false,
+ABSL_FLAG(bool, prefix_worker_output, false,
           "Marks each line that a worker prints with the worker's index.");
 
 namespace tine {
@@ -224,15 +224,16 @@ void ParseBatchFlags(int argc, char** argv, std::string_view usage) {
 }
 
 Context ContextFromFlags() {
-  const Stdio output = absl::GetFlag(FLAGS_prefix_output)
+  const Stdio output = absl::GetFlag(FLAGS_prefix_worker_output)
                            ? Stdio::Prefixed("worker")
                            : Stdio::Inherit();
   return {.start_method =
               absl::GetFlag(FLAGS_start_method).value_or(DefaultStartMethod()),
-          .process = {.standard_output = output,
-                      .standard_error = output,
-                      .memory_limit = absl::GetFlag(FLAGS_memory_limit).bytes,
-                      .stack_traces = true}};
+          .process = {
+              .standard_output = output,
+              .standard_error = output,
+              .memory_limit = absl::GetFlag(FLAGS_worker_memory_limit).bytes,
+              .stack_traces = true}};
 }
 
 BatchOptions BatchOptionsFromFlags() {

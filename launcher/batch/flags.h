@@ -1,7 +1,7 @@
 // The command line that batch programs share: --inputs, --output, --workers,
 // --start_method, --batch_size, --timeout, --shard, --max_failures,
-// --max_initial_failures, --memory_limit and --prefix_output. Linking this
-// defines those flags; add your own with ABSL_FLAG.
+// --max_initial_failures, --worker_memory_limit and --prefix_worker_output.
+// Linking this defines those flags; add your own with ABSL_FLAG.
 //
 //   int main(int argc, char** argv) {
 //     tine::ParseBatchFlags(argc, argv, "Runs my model over a folder.");

@@ -64,7 +64,11 @@ absl::StatusOr<Process<void>> LaunchCommand(
   Context command{StartMethod::kFork, context.process};
   // Another program starts with nothing of its parent's, so all of it counts.
   if (const uint64_t limit = context.process.memory_limit; limit != 0) {
-    command.process.limits.push_back({.resource = RLIMIT_DATA, .soft = limit});
+    rlimit own{};
+    getrlimit(RLIMIT_DATA, &own);
+    command.process.limits.push_back(
+        {.resource = RLIMIT_DATA,
+         .soft = std::min<uint64_t>(limit, own.rlim_max)});
   }
   TINE_ASSIGN_OR_RETURN(const internal::LaunchPlan plan,
                         internal::MakePlan(command));

@@ -117,6 +117,13 @@ TEST_F(SchedulerTest, PrintsTheTailOfAFailedAttemptAndLimitsMemory) {
   EXPECT_EQ(Read("logs/3-c.log"), "1048576\n");
 }
 
+TEST_F(SchedulerTest, RefusesAMemoryLimitThatLacksItsUnit) {
+  const Ending run =
+      Schedule(R"({"command": ["true"]})", {"--memory_limit=512"});
+  EXPECT_EQ(run.code, 2);
+  EXPECT_TRUE(absl::StrContains(run.error, "Give a unit")) << run.error;
+}
+
 TEST_F(SchedulerTest, AJobsDirectoryDoesNotMoveItsLog) {
   fs::create_directory(folder_ / "sub");
   test::WriteFile(folder_ / "sub/note", "here");

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "tine/launcher/channel/channel.h"
+#include "tine/launcher/pool/pool.h"
 #include "tine/launcher/process/process.h"
 #include "tine/serialization/serialize.h"
 #include "tine/tests/serialization/job.capnp.h"

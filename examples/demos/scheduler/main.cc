@@ -67,6 +67,10 @@ absl::StatusOr<Settings> SettingsFromFlags() {
   if (settings.grace < absl::ZeroDuration()) {
     return absl::InvalidArgumentError("--grace cannot be negative");
   }
+  if (settings.memory_limit != 0 && settings.memory_limit < 1 << 20) {
+    return absl::InvalidArgumentError(
+        "--memory_limit must be at least 1 MiB. Give a unit, as in 512M or 2G");
+  }
   if (std::set(settings.gpus.begin(), settings.gpus.end()).size() !=
       settings.gpus.size()) {
     return absl::InvalidArgumentError("--gpus names a GPU twice");

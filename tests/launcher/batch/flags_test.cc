@@ -14,6 +14,10 @@
 
 ABSL_DECLARE_FLAG(absl::Duration, timeout);
 
+// A program may have had flags of these names before the library's came.
+ABSL_FLAG(int, memory_limit, 0, "");
+ABSL_FLAG(std::string, prefix_output, "", "");
+
 namespace tine {
 namespace {
 
@@ -29,7 +33,8 @@ void PrintTimeout(std::string first, std::string second = "--workers=1") {
 }
 
 void CheckContext() {
-  std::string arguments[] = {"job", "--memory_limit=2G", "--prefix_output"};
+  std::string arguments[] = {"job", "--worker_memory_limit=2G",
+                             "--prefix_worker_output"};
   char* argv[] = {arguments[0].data(), arguments[1].data(),
                   arguments[2].data()};
   ParseBatchFlags(3, argv, "");

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tine/launcher/batch/batch.h"
+#include "tine/launcher/process/stop.h"
 #include "tine/tests/launcher/batch/jobs.h"
 #include "tine/tests/support/support.h"
 
@@ -126,7 +127,7 @@ TEST_P(MonitorTest, BatchesThatKeepCrashingAreReportedAndMadeSmaller) {
                   " workers crashed. The batch size was reduced to 4")));
 }
 
-TEST_P(MonitorTest, TheLogHasACrashsStackOnceWithAFrameOnEachLine) {
+TEST_P(MonitorTest, TheLogHasEachCrashsStackWithAFrameOnEachLine) {
   BatchOptions options = OptionsFor(2);
   options.batch_size = 2;
   options.pool.workers = 1;
@@ -140,8 +141,47 @@ TEST_P(MonitorTest, TheLogHasACrashsStackOnceWithAFrameOnEachLine) {
   ASSERT_EQ(Counts(report), "1 1 0");
   EXPECT_THAT(log, HasSubstr("crashed on a batch of 2"));
   EXPECT_THAT(log, ContainsRegex("\n +#[0-9]+ [^\n]*AbortOnTheFirst"));
-  EXPECT_EQ(Occurrences(log, "AbortOnTheFirst"), 1) << log;
+  // For the batch, and for the input alone.
+  EXPECT_EQ(Occurrences(log, "AbortOnTheFirst"), 2) << log;
   EXPECT_EQ(Occurrences(log, "\\x0a"), 0) << log;
+}
+
+TEST_P(MonitorTest, ABatchPastTheMemoryLimitIsSplit) {
+  if (kSanitized) GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  BatchOptions options = OptionsFor(4);
+  options.batch_size = 4;
+  options.pool.workers = 1;
+  std::vector<absl::Status> failures;
+  options.on_failure = [&](auto, const absl::Status& error) {
+    failures.push_back(error);
+  };
+  // The first input needs too much even alone.
+  const auto hungry = [](std::vector<Tensor> inputs) {
+    const size_t each = inputs[0].values<const int>()->front() == 0 ? 128 : 24;
+    const std::string room(inputs.size() * each << 20, 'x');
+    return inputs;
+  };
+  EXPECT_EQ(Counts(RunBatchJob(context({.memory_limit = 64 << 20}), options,
+                               hungry, [] {})),
+            "3 1 0");
+  ASSERT_EQ(failures.size(), 1);
+  EXPECT_TRUE(
+      Fails(failures[0], absl::StatusCode::kResourceExhausted, "64 MiB"));
+}
+
+TEST_P(MonitorTest, AJobStopsInAProgramThatHandlesStopRequests) {
+  const auto run = [](StartMethod method) {
+    TINE_RETURN_IF_ERROR(HandleStopRequests());
+    BatchOptions options = OptionsFor(2);
+    options.on_progress = [](const BatchProgress&) { raise(SIGTERM); };
+    const auto hang = [](std::vector<Tensor>) -> std::vector<Tensor> {
+      Hang();
+    };
+    return RunBatchJob({method}, options, hang, [] {}).status();
+  };
+  EXPECT_TRUE(
+      Fails(Launch({StartMethod::kSpawn}, run, GetParam())->Join(kPatience),
+            absl::StatusCode::kCancelled, "SIGTERM"));
 }
 
 TEST_P(MonitorTest, EachCrashAndTimeoutIsCountedOnce) {

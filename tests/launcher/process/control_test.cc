@@ -296,6 +296,20 @@ TEST(CommandMemoryLimitTest, IsItsLimitOnData) {
   EXPECT_EQ(shell->Communicate("", kPatience)->output, "65536\n");
 }
 
+TEST(CommandMemoryLimitTest, YieldsToALowerHardLimit) {
+  if (test::kSanitized) GTEST_SKIP() << "A sanitizer needs terabytes of data";
+  const auto ask = []() -> absl::StatusOr<std::string> {
+    TINE_ASSIGN_OR_RETURN(
+        auto shell, LaunchCommand({.process = {.standard_output = Stdio::Pipe(),
+                                               .memory_limit = 64 * kLimit}},
+                                  {"sh", "-c", "ulimit -d"}));
+    return shell.Communicate("", kPatience)->output;
+  };
+  const Context limited{StartMethod::kSpawn,
+                        {.limits = {{RLIMIT_DATA, 1 << 30, 1 << 30}}}};
+  EXPECT_EQ(Launch(limited, ask)->Join(kPatience).value(), "1048576\n");
+}
+
 TEST_P(MemoryLimitTest, AKillAsTheCgroupsCountRisesIsReportedAsThat) {
   for (const bool version2 : {true, false}) {
     const std::filesystem::path root = test::MakeFolder();

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "tine/launcher/process/internal/protocol.h"
+#include "tine/launcher/process/stop.h"
 
 namespace tine::internal::batch {
 namespace {
@@ -84,10 +85,13 @@ DeferStopSignals::DeferStopSignals() {
 
 DeferStopSignals::~DeferStopSignals() { --running_jobs; }
 
-int StopSignal() { return stop_signal; }
+int StopSignal() {
+  const int signal = stop_signal;
+  return signal == 0 && StopRequested() ? SIGTERM : signal;
+}
 
 absl::Status CheckStopSignal() {
-  const int signal = stop_signal;
+  const int signal = StopSignal();
   if (signal == 0) return absl::OkStatus();
   return absl::CancelledError(
       absl::StrCat("Stopped by ", StopSignalName(signal)));
@@ -96,7 +100,8 @@ absl::Status CheckStopSignal() {
 absl::Status AwaitStopSignal(absl::Duration timeout) {
   if (handling_process != getpid()) return absl::OkStatus();
   constexpr absl::Duration kStep = absl::Milliseconds(10);
-  for (; stop_signal == 0 && timeout > absl::ZeroDuration(); timeout -= kStep) {
+  for (; StopSignal() == 0 && timeout > absl::ZeroDuration();
+       timeout -= kStep) {
     absl::SleepFor(kStep);
   }
   return CheckStopSignal();

@@ -1,5 +1,6 @@
 // Turns SIGTERM and SIGINT into a request that running jobs stop. Everything
-// here is thread-safe, and does nothing until HandleStopSignals is called.
+// here is thread-safe, and does nothing until HandleStopSignals or
+// HandleStopRequests is called.
 
 #ifndef TINE_LAUNCHER_BATCH_INTERNAL_RUN_STOP_SIGNALS_H_
 #define TINE_LAUNCHER_BATCH_INTERNAL_RUN_STOP_SIGNALS_H_
@@ -27,8 +28,8 @@ class DeferStopSignals {
 // The signal that was recorded, or 0. It is never cleared.
 int StopSignal();
 
-// kCancelled if a signal was recorded. It costs one atomic load, so call it in
-// every loop of the job's parent that can run for long.
+// kCancelled if a signal was recorded. It costs a few atomic loads, so call it
+// in every loop of the job's parent that can run for long.
 absl::Status CheckStopSignal();
 
 // Like CheckStopSignal, but first waits up to `timeout` for a signal.

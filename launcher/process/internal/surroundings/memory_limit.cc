@@ -31,6 +31,7 @@ absl::Status LimitFurtherMemory(uint64_t bytes) {
   PerProcess<OwnLimit>().bytes = bytes;
   NameMemoryLimitInErrors(bytes);
   const uint64_t now = OwnStatusNumber("VmData", 10).value_or(0) << 10;
+  // The sum wraps around for a limit near 2^64.
   return SetSoftLimit(std::max(now + bytes, bytes));
 }
 

@@ -14,8 +14,9 @@ namespace tine::internal {
 // process that it came from, and so differ between the start methods.
 absl::Status LimitFurtherMemory(uint64_t bytes);
 
-// For a worker that maps its setup's tensors in between, which all the workers
-// share copy-on-write. The second counts from now again. With no limit, both do
+// A worker maps its setup's tensors between these two calls, since all the
+// workers share those copy-on-write and they must not count. RestartMemoryLimit
+// allows the limit beyond what is mapped by then. With no limit, both do
 // nothing.
 absl::Status LiftMemoryLimit();
 absl::Status RestartMemoryLimit();

@@ -253,6 +253,17 @@ TEST_P(MemoryLimitTest, AFunctionPastItFails) {
                     Code::kResourceExhausted, "64 MiB"));
 }
 
+// tests/hosts/gvisor runs this where the system ignores RLIMIT_DATA.
+TEST_P(MemoryLimitTest, IsRefusedWhereItWouldNotHold) {
+  if (test::kSanitized)
+    GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  auto child = Launch(context({.memory_limit = kLimit}), &Allocate, 2 * kLimit);
+  const absl::Status status = child.value().Join(kPatience).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(status) ||
+              Fails(status, Code::kUnimplemented, "RLIMIT_DATA"))
+      << status;
+}
+
 TEST_P(MemoryLimitTest, ATaskPastItFailsAloneAndSharedWeightsDoNotCount) {
   if (test::kSanitized)
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";

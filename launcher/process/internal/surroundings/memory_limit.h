@@ -12,6 +12,7 @@ namespace tine::internal {
 // Lets this process map `bytes` of private, writable memory beyond what it has
 // now. RLIMIT_DATA alone would count what it shares copy-on-write with the
 // process that it came from, and so differ between the start methods.
+// kUnimplemented if the system ignores the limit.
 absl::Status LimitFurtherMemory(uint64_t bytes);
 
 // A worker maps its setup's tensors between these two calls, since all the

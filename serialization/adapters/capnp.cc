@@ -125,8 +125,8 @@ void AnyCapnpMessage::Write(Encoder& encoder) const {
 }
 
 void AnyCapnpMessage::Read(Decoder& decoder) {
-  // A copy, since Cap'n Proto reads only aligned words, and the bytes of a flat
-  // body are not aligned.
+  // Cap'n Proto reads only aligned words, and the bytes of a flat body may
+  // start anywhere.
   std::string aligned;
   std::string_view bytes = decoder.ReadBytes();
   if (bytes.empty()) return;

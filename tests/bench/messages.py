@@ -130,7 +130,7 @@ def copy_rows(program: Path) -> list[Row]:
     for name, entry in sorted(repeat(program, "copies", 2).items()):
         call = name.split("/")[-1]
         title = f"64 workers, copies of a 4 MiB tensor: {call}"
-        rows.append(Row(title, "copies", entry["copies"], most=1))
+        rows.append(Row(title, "per tensor", entry["copies"], most=1))
         print(f"  {call} made {entry['buffers']:.0f} buffers", file=sys.stderr)
     return rows
 

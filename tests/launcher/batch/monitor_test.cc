@@ -184,6 +184,19 @@ TEST_P(MonitorTest, AJobStopsInAProgramThatHandlesStopRequests) {
             absl::StatusCode::kCancelled, "SIGTERM"));
 }
 
+TEST_P(MonitorTest, AStopRequestToAWorkerAloneFailsNoInput) {
+  BatchOptions options = OptionsFor(6);
+  options.batch_size = 1;
+  options.pool.workers = 1;
+  const auto asked_to_stop = [] {
+    TINE_RETURN_IF_ERROR(HandleStopRequests());
+    raise(SIGTERM);
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(Counts(RunBatchJob(context(), options, &Echo, asked_to_stop)),
+            "6 0 0");
+}
+
 TEST_P(MonitorTest, EachCrashAndTimeoutIsCountedOnce) {
   Job job(0, context());
   job.options.pool.workers = 1;

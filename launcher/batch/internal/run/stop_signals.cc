@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "tine/launcher/process/internal/child/stop_state.h"
 #include "tine/launcher/process/internal/protocol.h"
 #include "tine/launcher/process/stop.h"
 
@@ -18,6 +19,8 @@ namespace tine::internal::batch {
 namespace {
 
 constinit std::atomic<pid_t> handling_process{0};
+// The last process to begin a job. Its workers run some of the same loops.
+constinit std::atomic<pid_t> job_process{0};
 constinit std::atomic<int> running_jobs{0};
 constinit std::atomic<bool> any_job_began{false};
 constinit std::atomic<int> stop_signal{0};
@@ -79,6 +82,7 @@ void HandleStopSignals() {
 }
 
 DeferStopSignals::DeferStopSignals() {
+  job_process = getpid();
   ++running_jobs;
   any_job_began = true;
 }
@@ -87,7 +91,8 @@ DeferStopSignals::~DeferStopSignals() { --running_jobs; }
 
 int StopSignal() {
   const int signal = stop_signal;
-  return signal == 0 && StopRequested() ? SIGTERM : signal;
+  return signal == 0 && StopRequested() && job_process == getpid() ? SIGTERM
+                                                                   : signal;
 }
 
 absl::Status CheckStopSignal() {
@@ -98,7 +103,9 @@ absl::Status CheckStopSignal() {
 }
 
 absl::Status AwaitStopSignal(absl::Duration timeout) {
-  if (handling_process != getpid()) return absl::OkStatus();
+  if (handling_process != getpid() && !IsHandlingStopRequests()) {
+    return absl::OkStatus();
+  }
   constexpr absl::Duration kStep = absl::Milliseconds(10);
   for (; StopSignal() == 0 && timeout > absl::ZeroDuration();
        timeout -= kStep) {

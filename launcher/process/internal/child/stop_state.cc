@@ -76,13 +76,17 @@ absl::StatusOr<int> StopRequestFd() try {
   return internal::OutOfMemoryError();
 }
 
+bool internal::IsHandlingStopRequests() {
+  struct sigaction action{};
+  sigaction(SIGTERM, nullptr, &action);
+  return action.sa_handler == &OnStopRequest;
+}
+
 void internal::ShowStopHandlingIn(std::atomic<uint32_t>* flag) {
   State& state = PerProcess<State>();
   const std::lock_guard lock(state.mutex);
   state.shown = flag;
-  struct sigaction action{};
-  sigaction(SIGTERM, nullptr, &action);
-  if (flag != nullptr && action.sa_handler == &OnStopRequest) *flag = 1;
+  if (flag != nullptr && IsHandlingStopRequests()) *flag = 1;
 }
 
 }  // namespace tine

@@ -9,6 +9,9 @@
 
 namespace tine::internal {
 
+// Whether SIGTERM has the handler that HandleStopRequests gives it.
+bool IsHandlingStopRequests();
+
 // Sets `flag` to 1 now if HandleStopRequests has been called, and otherwise
 // when it is. A worker's flag is in the memory that it shares with its pool.
 // Call this with null before that memory is unmapped.

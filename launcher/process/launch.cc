@@ -66,9 +66,12 @@ absl::StatusOr<Process<void>> LaunchCommand(
   if (const uint64_t limit = context.process.memory_limit; limit != 0) {
     rlimit own{};
     getrlimit(RLIMIT_DATA, &own);
+    uint64_t hard = own.rlim_max;
+    for (const ResourceLimit& given : context.process.limits) {
+      if (given.resource == RLIMIT_DATA) hard = given.hard.value_or(hard);
+    }
     command.process.limits.push_back(
-        {.resource = RLIMIT_DATA,
-         .soft = std::min<uint64_t>(limit, own.rlim_max)});
+        {RLIMIT_DATA, std::min(limit, hard), hard});
   }
   TINE_ASSIGN_OR_RETURN(const internal::LaunchPlan plan,
                         internal::MakePlan(command));

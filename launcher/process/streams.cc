@@ -64,7 +64,7 @@ absl::StatusOr<PipedText> ProcessHandle::Communicate(
     return NoPipeError();
   }
   if (const std::string& earlier = pipes->unfinished_input; !earlier.empty()) {
-    if (!input.empty() && input.size() != earlier.size()) {
+    if (!input.empty() && input != earlier) {
       return absl::InvalidArgumentError(
           "An earlier Communicate timed out before it had written its input. "
           "Go on with that input, or with none");

@@ -56,10 +56,13 @@ void Stepper::NextStep() const {
   const std::string_view now(reinterpret_cast<const char*>(shared_.data()),
                              shared_.size());
   const std::string before(now);
-  do {
+  // A read of the clock starts again after each tick, so on a busy machine it
+  // might never end.
+  constexpr int kMostInstructions = 2000;
+  for (int i = 0; i < kMostInstructions; ++i) {
     Resume(pid_, PTRACE_SINGLESTEP);
-  } while (before == now && !IsAtAtomicOrSystemCall(pid_) &&
-           !testing::Test::HasFatalFailure());
+    if (before != now || IsAtAtomicOrSystemCall(pid_)) return;
+  }
 }
 
 void Stepper::Detach() const {

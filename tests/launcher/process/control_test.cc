@@ -319,6 +319,12 @@ TEST(CommandMemoryLimitTest, YieldsToALowerHardLimit) {
   const Context limited{StartMethod::kSpawn,
                         {.limits = {{RLIMIT_DATA, 1 << 30, 1 << 30}}}};
   EXPECT_EQ(Launch(limited, ask)->Join(kPatience).value(), "1048576\n");
+
+  ProcessOptions both = limited.process;
+  both.standard_output = Stdio::Pipe();
+  both.memory_limit = 64 * kLimit;
+  auto shell = LaunchCommand({.process = both}, {"sh", "-c", "ulimit -d"});
+  EXPECT_EQ(shell->Communicate("", kPatience)->output, "1048576\n");
 }
 
 TEST_P(MemoryLimitTest, AKillAsTheCgroupsCountRisesIsReportedAsThat) {
@@ -534,7 +540,9 @@ TEST_P(ReportsTest, ACrashNamesTheFunctionAndItsCaller) {
 
 TEST_P(ReportsTest, AStackOverflowIsReported) {
   if (test::kSanitized) GTEST_SKIP() << "A sanitizer reports it by itself";
-  EXPECT_TRUE(Fails(Launch(Tracing(context()), &Overflow, 0)->Join(kPatience),
+  Context small = Tracing(context());
+  small.process.limits.push_back({RLIMIT_STACK, 4 << 20});
+  EXPECT_TRUE(Fails(Launch(small, &Overflow, 0)->Join(kPatience),
                     Code::kAborted, "::Overflow(int) ("));
 }
 

@@ -365,6 +365,8 @@ void Worker::CompleteItem(size_t position, absl::StatusOr<Message> result) {
 void Worker::TakeBackUnstarted() {
   Reactor::AssertHeld();
   if (idle()) return;
+  // Results that have arrived must not go back to the queue with their run.
+  EndAnsweredItems();
   // A task that may have started is never taken back, or it could run twice.
   const uint64_t first = first_unstarted_.value_or(
       mailbox_->Revoke(next_sequence_).value_or(next_sequence_));

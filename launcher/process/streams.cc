@@ -41,8 +41,9 @@ absl::StatusOr<int> EndOf(const internal::Owned<Child>& child, int stream) try {
 void CloseEnd(const internal::Owned<Child>& child, int stream) {
   if (!child) return;
   const Reactor::Lock lock = Reactor::Acquire();
-  if (std::optional<Pipes>& pipes = child->pipes())
+  if (std::optional<Pipes>& pipes = child->pipes()) {
     pipes->ends[stream] = nullptr;
+  }
 }
 
 }  // namespace

@@ -158,7 +158,7 @@ TEST_P(MonitorTest, ABatchPastTheMemoryLimitIsSplit) {
   // The first input needs too much even alone.
   const auto hungry = [](std::vector<Tensor> inputs) {
     const size_t each = inputs[0].values<const int>()->front() == 0 ? 128 : 24;
-    const std::string room(inputs.size() * each << 20, 'x');
+    EXPECT_EQ(std::string(inputs.size() * each << 20, 'x').back(), 'x');
     return inputs;
   };
   EXPECT_EQ(Counts(RunBatchJob(context({.memory_limit = 64 << 20}), options,

@@ -155,8 +155,9 @@ std::string Large() { return std::string(kLarge, 'x'); }
 size_t SizeOf(const std::string& text) { return text.size(); }
 
 TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheParentFailsAlone) {
-  if (test::kSanitized)
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  }
   Isolated([&] {
     Pool pool = LaunchPool(context(), {.workers = 1}).value();
     const pid_t worker = pool.Submit(&Pid).Get(kPatience).value();
@@ -181,8 +182,9 @@ TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheParentFailsAlone) {
 }
 
 TEST_P(PoolFaultsTest, AMessageThatDoesNotFitInTheWorkerFailsAlone) {
-  if (test::kSanitized)
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  }
   for (const size_t halves : {1, 3, 5}) {
     Pool pool = LaunchPool(context(), {.workers = 1}).value();
     ASSERT_OK(pool.Submit(&LimitGrowth, kLarge * halves / 2).Get(kPatience));

@@ -245,8 +245,9 @@ constexpr size_t kLimit = 64 << 20;
 size_t Allocate(size_t bytes) { return std::string(bytes, 'x').size(); }
 
 TEST_P(MemoryLimitTest, AFunctionPastItFails) {
-  if (test::kSanitized)
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  }
   const Context limited = context({.memory_limit = kLimit});
   EXPECT_OK(Launch(limited, &Allocate, kLimit / 2)->Join(kPatience));
   EXPECT_TRUE(Fails(Launch(limited, &Allocate, 2 * kLimit)->Join(kPatience),
@@ -255,8 +256,9 @@ TEST_P(MemoryLimitTest, AFunctionPastItFails) {
 
 // tests/hosts/gvisor runs this where the system ignores RLIMIT_DATA.
 TEST_P(MemoryLimitTest, IsRefusedWhereItWouldNotHold) {
-  if (test::kSanitized)
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  }
   auto child = Launch(context({.memory_limit = kLimit}), &Allocate, 2 * kLimit);
   const absl::Status status = child.value().Join(kPatience).status();
   EXPECT_TRUE(absl::IsResourceExhausted(status) ||
@@ -265,8 +267,9 @@ TEST_P(MemoryLimitTest, IsRefusedWhereItWouldNotHold) {
 }
 
 TEST_P(MemoryLimitTest, ATaskPastItFailsAloneAndSharedWeightsDoNotCount) {
-  if (test::kSanitized)
+  if (test::kSanitized) {
     GTEST_SKIP() << "A sanitizer aborts when memory runs out";
+  }
   // The parent's memory and the setup's tensors do not count either.
   const std::string ballast(2 * kLimit, 'x');
   const Tensor weights = Tensor::Zeros({kLimit / 2}).value();

@@ -15,6 +15,7 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/group/internal/lost_peer.h"
+#include "tine/launcher/group/internal/robust_mutex.h"
 #include "tine/launcher/group/internal/shared_block.h"
 
 namespace tine {
@@ -112,14 +113,8 @@ absl::StatusOr<Mutex> Mutex::TineFromState(State state) {
 absl::StatusOr<Mutex> MakeMutex() try {
   Mutex mutex;
   TINE_ASSIGN_OR_RETURN(mutex.block_, SharedBlock::Create(sizeof(Shared)));
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
-  const int error =
-      pthread_mutex_init(&mutex.block_->as<Shared>().mutex, &attributes);
-  pthread_mutexattr_destroy(&attributes);
+  const int error = internal::InitRobustMutex(mutex.block_->as<Shared>().mutex,
+                                              PTHREAD_MUTEX_ERRORCHECK);
   if (error != 0) return internal::ErrnoError(error, "make a mutex");
   return mutex;
 } catch (const std::bad_alloc&) {

@@ -216,10 +216,7 @@ absl::StatusOr<int> Receiving::PollableFd() {
   gave_socket_ = gave_socket_ || state.ring.size() == 0;
   if (gave_socket_) return socket();
   TINE_ASSIGN_OR_RETURN(DescriptorPtr both, MakeEpoll());
-  TINE_ASSIGN_OR_RETURN(backlog_,
-                        Descriptor::Open(OnFork::kClose, "make an eventfd", [] {
-                          return eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
-                        }));
+  TINE_ASSIGN_OR_RETURN(backlog_, MakeEventFd(/*readable=*/true));
   TINE_RETURN_IF_ERROR(Watch(both, socket(), EPOLLIN));
   TINE_RETURN_IF_ERROR(Watch(both, backlog_->get(), EPOLLIN));
   both_ = std::move(both);

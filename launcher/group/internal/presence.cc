@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cerrno>
 
+#include "tine/launcher/group/internal/robust_mutex.h"
+
 namespace tine::internal {
 
 Presence::Hold::Hold(Presence* presence) {
@@ -19,14 +21,7 @@ Presence::Hold::~Hold() {
 }
 
 bool Presence::SetUp() {
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  const bool ok =
-      pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED) == 0 &&
-      pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST) == 0 &&
-      pthread_mutex_init(&mutex_, &attributes) == 0;
-  pthread_mutexattr_destroy(&attributes);
-  return ok;
+  return InitRobustMutex(mutex_, PTHREAD_MUTEX_DEFAULT) == 0;
 }
 
 // A robust mutex's futex has its holder's id, which the kernel clears at death.

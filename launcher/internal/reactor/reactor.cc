@@ -45,12 +45,6 @@ void CheckLock(bool holds, const char* message) {
   std::abort();
 }
 
-absl::StatusOr<DescriptorPtr> MakeInterrupt() {
-  return Descriptor::Open(OnFork::kClose, "make an eventfd", [] {
-    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  });
-}
-
 absl::StatusOr<DescriptorPtr> MakeClock() {
   return Descriptor::Open(OnFork::kClose, "make a timer", [] {
     return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -211,7 +205,7 @@ absl::Status Reactor::Open() try {
   if (epoll_ != nullptr && epoll_->get() >= 0) return absl::OkStatus();
   TINE_ASSIGN_OR_RETURN(witness_, MakeWitness());
   TINE_ASSIGN_OR_RETURN(DescriptorPtr epoll, MakeEpoll());
-  TINE_ASSIGN_OR_RETURN(interrupt_, MakeInterrupt());
+  TINE_ASSIGN_OR_RETURN(interrupt_, MakeEventFd(/*readable=*/false));
   TINE_ASSIGN_OR_RETURN(clock_, MakeClock());
   TINE_RETURN_IF_ERROR(
       Control(epoll, EPOLL_CTL_ADD, interrupt_, EPOLLIN, kInterruptId));

@@ -8,6 +8,7 @@
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
 #include "tine/launcher/internal/reactor/reactor.h"
+#include "tine/launcher/internal/transport/socket_io.h"
 
 namespace tine::internal {
 
@@ -23,10 +24,7 @@ absl::StatusOr<int> ReadyFlag::PollableFd() try {
   Reactor::AssertHeld();
   if (counter_ == nullptr) {
     TINE_RETURN_IF_ERROR(Reactor::Get().StartBackgroundThread());
-    TINE_ASSIGN_OR_RETURN(
-        counter_, Descriptor::Open(OnFork::kClose, "make an eventfd", [&] {
-          return eventfd(ready_ ? 1 : 0, EFD_CLOEXEC | EFD_NONBLOCK);
-        }));
+    TINE_ASSIGN_OR_RETURN(counter_, MakeEventFd(ready_));
   }
   return counter_->get();
 } catch (const std::bad_alloc&) {

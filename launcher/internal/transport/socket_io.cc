@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -209,6 +210,12 @@ bool NextFrameIs(FrameType type, int socket) {
 absl::StatusOr<DescriptorPtr> MakeEpoll() {
   return Descriptor::Open(OnFork::kClose, "make an epoll instance",
                           [] { return epoll_create1(EPOLL_CLOEXEC); });
+}
+
+absl::StatusOr<DescriptorPtr> MakeEventFd(bool readable) {
+  return Descriptor::Open(OnFork::kClose, "make an eventfd", [readable] {
+    return eventfd(readable ? 1 : 0, EFD_CLOEXEC | EFD_NONBLOCK);
+  });
 }
 
 bool WaitFor(int fd, int16_t events, Deadline deadline) {

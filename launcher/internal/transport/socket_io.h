@@ -50,6 +50,8 @@ absl::StatusOr<Received> TryReceive(int socket, std::vector<Frame>& frames);
 bool NextFrameIs(FrameType type, int socket);
 
 absl::StatusOr<DescriptorPtr> MakeEpoll();
+// An eventfd that never blocks.
+absl::StatusOr<DescriptorPtr> MakeEventFd(bool readable);
 
 // Blocks until poll() reports `events`, a hang-up or an error; or returns false
 // at `deadline`.

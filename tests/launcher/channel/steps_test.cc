@@ -92,93 +92,84 @@ class Survivors {
   Numbers received_;
 };
 
-class ChannelStepsTest : public test::EveryStartMethod {
- protected:
-  void TryEachStep(bool sends, Lane lane) {
-    test::ForEachStep(
-        [&](bool kills, int steps) { return Try(sends, lane, kills, steps); });
+void CheckAccounts(const Survivors& others, const Numbers& victims, bool sends,
+                   bool kills) {
+  Numbers all = others.received();
+  const size_t from_victim = std::erase(all, kVictimsNumber);
+  EXPECT_TRUE(std::ranges::is_sorted(all));
+  EXPECT_TRUE(std::ranges::is_sorted(victims));
+  if (sends) {
+    EXPECT_TRUE(kills ? from_victim <= 1 : from_victim == victims.size());
+  } else {
+    all.insert(all.end(), victims.begin(), victims.end());
+    // A killed receiver may have taken the first.
+    if (kills && all.front() != 0) all.push_back(0);
+    std::ranges::sort(all);
   }
+  Numbers expected(others.sent());
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(all, expected);
+}
 
- private:
-  // Returns false if the call was over after that many steps.
-  bool Try(bool sends, Lane lane, bool kills, int steps) {
-    Survivors others;
-    const Board board = Board::Make();
-    auto victim =
-        Launch(context(), &Victim, others.channel(), board, sends, lane)
-            .value();
-    EXPECT_TRUE(
-        test::Eventually([&] { return test::IsStopped(victim.pid()); }));
-    others.Send(sends ? Lane::kRing : lane);
-    test::Stepper stepper(
-        victim.pid(),
-        std::as_bytes(std::span(&test::SharedStateOf(others.channel()), 1)));
-    if (!stepper.AttachOrSkip()) return false;
-    for (int step = 0; step < steps && board[0] == 0; ++step) {
-      lane == Lane::kRing ? stepper.NextStep() : stepper.NextSystemCall();
-    }
-    stepper.Detach();
-    const bool was_over = board[0] == 1;
-
-    others.ExpectTheWholeCapacity();
-    // A stale reader of the socket must not take the second of these first.
-    others.Send(Lane::kRing);
-    others.Send(Lane::kSocket);
-    if (kills) EXPECT_OK(victim.Signal(SIGKILL));
-    EXPECT_TRUE(test::Eventually([&] {
-      victim.Signal(SIGCONT).IgnoreError();
-      return victim.done();
-    }));
-    const Numbers victims = kills ? Numbers() : victim.Join(kPatience).value();
-    others.Drain();
-    others.ExpectTheWholeCapacity();
-    others.Send(Lane::kRing);
-    EXPECT_FALSE(test::SharedStateOf(others.channel()).ring.closed());
-    others.Drain();
-    CheckAccounts(others, victims, sends, kills);
-    return !was_over;
+// Returns false if the call was over after that many steps.
+bool Try(const Context& context, bool sends, Lane lane, bool kills, int steps) {
+  Survivors others;
+  const Board board = Board::Make();
+  auto victim =
+      Launch(context, &Victim, others.channel(), board, sends, lane).value();
+  EXPECT_TRUE(test::Eventually([&] { return test::IsStopped(victim.pid()); }));
+  others.Send(sends ? Lane::kRing : lane);
+  test::Stepper stepper(
+      victim.pid(),
+      std::as_bytes(std::span(&test::SharedStateOf(others.channel()), 1)));
+  if (!stepper.AttachOrSkip()) return false;
+  for (int step = 0; step < steps && board[0] == 0; ++step) {
+    lane == Lane::kRing ? stepper.NextStep() : stepper.NextSystemCall();
   }
+  stepper.Detach();
+  const bool was_over = board[0] == 1;
 
-  static void CheckAccounts(const Survivors& others, const Numbers& victims,
-                            bool sends, bool kills) {
-    Numbers all = others.received();
-    const size_t from_victim = std::erase(all, kVictimsNumber);
-    EXPECT_TRUE(std::ranges::is_sorted(all));
-    EXPECT_TRUE(std::ranges::is_sorted(victims));
-    if (sends) {
-      EXPECT_TRUE(kills ? from_victim <= 1 : from_victim == victims.size());
-    } else {
-      all.insert(all.end(), victims.begin(), victims.end());
-      // A killed receiver may have taken the first.
-      if (kills && all.front() != 0) all.push_back(0);
-      std::ranges::sort(all);
-    }
-    Numbers expected(others.sent());
-    std::iota(expected.begin(), expected.end(), 0);
-    EXPECT_EQ(all, expected);
-  }
-};
+  others.ExpectTheWholeCapacity();
+  // A stale reader of the socket must not take the second of these first.
+  others.Send(Lane::kRing);
+  others.Send(Lane::kSocket);
+  if (kills) EXPECT_OK(victim.Signal(SIGKILL));
+  EXPECT_TRUE(test::Eventually([&] {
+    victim.Signal(SIGCONT).IgnoreError();
+    return victim.done();
+  }));
+  const Numbers victims = kills ? Numbers() : victim.Join(kPatience).value();
+  others.Drain();
+  others.ExpectTheWholeCapacity();
+  others.Send(Lane::kRing);
+  EXPECT_FALSE(test::SharedStateOf(others.channel()).ring.closed());
+  others.Drain();
+  CheckAccounts(others, victims, sends, kills);
+  return !was_over;
+}
 
-INSTANTIATE_TEST_SUITE_P(, ChannelStepsTest,
-                         testing::Values(StartMethod::kFork,
-                                         StartMethod::kSpawn,
-                                         StartMethod::kForkServer),
-                         [](const auto& each) {
-                           return AbslUnparseFlag(each.param);
-                         });
+void TryEachStep(const Context& context, bool sends, Lane lane) {
+  test::ForEachStep([&](bool kills, int steps) {
+    return Try(context, sends, lane, kills, steps);
+  });
+}
 
-TEST_P(ChannelStepsTest, SendingByTheRing) { TryEachStep(true, Lane::kRing); }
+TINE_TEST_SUITE(ChannelStepsTest);
+
+TEST_P(ChannelStepsTest, SendingByTheRing) {
+  TryEachStep(context(), true, Lane::kRing);
+}
 
 TEST_P(ChannelStepsTest, ReceivingByTheRing) {
-  TryEachStep(false, Lane::kRing);
+  TryEachStep(context(), false, Lane::kRing);
 }
 
 TEST_P(ChannelStepsTest, SendingByTheSocket) {
-  TryEachStep(true, Lane::kSocket);
+  TryEachStep(context(), true, Lane::kSocket);
 }
 
 TEST_P(ChannelStepsTest, ReceivingByTheSocket) {
-  TryEachStep(false, Lane::kSocket);
+  TryEachStep(context(), false, Lane::kSocket);
 }
 
 }  // namespace

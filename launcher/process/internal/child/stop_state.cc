@@ -13,6 +13,7 @@
 #include "tine/core/os/internal/fork.h"
 #include "tine/core/os/internal/out_of_memory.h"
 #include "tine/core/os/internal/status.h"
+#include "tine/launcher/internal/transport/socket_io.h"
 #include "tine/launcher/process/stop.h"
 
 namespace tine {
@@ -63,11 +64,8 @@ absl::StatusOr<int> StopRequestFd() try {
   State& state = internal::PerProcess<State>();
   const std::lock_guard lock(state.mutex);
   if (state.event == nullptr) {
-    TINE_ASSIGN_OR_RETURN(
-        state.event,
-        Descriptor::Open(internal::OnFork::kClose, "make an eventfd", [] {
-          return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        }));
+    TINE_ASSIGN_OR_RETURN(state.event,
+                          internal::MakeEventFd(/*readable=*/false));
     event_to_raise = state.event.get();
     if (StopRequested()) eventfd_write(state.event->get(), 1);
   }

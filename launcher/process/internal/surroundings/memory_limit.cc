@@ -27,6 +27,12 @@ absl::Status SetSoftLimit(rlim_t bytes) {
   return ErrnoError(errno, "set the child's memory limit");
 }
 
+absl::Status AllowBeyondWhatIsMapped(uint64_t bytes) {
+  const uint64_t now = OwnStatusNumber("VmData", 10).value_or(0) << 10;
+  // The sum wraps around for a limit near 2^64.
+  return SetSoftLimit(std::max(now + bytes, bytes));
+}
+
 bool CanMapPast(uint64_t limit) {
   const size_t size = 2 * std::min<uint64_t>(limit, SIZE_MAX / 2);
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
@@ -39,9 +45,7 @@ bool CanMapPast(uint64_t limit) {
 absl::Status LimitFurtherMemory(uint64_t bytes) {
   PerProcess<OwnLimit>().bytes = bytes;
   NameMemoryLimitInErrors(bytes);
-  const uint64_t now = OwnStatusNumber("VmData", 10).value_or(0) << 10;
-  // The sum wraps around for a limit near 2^64.
-  TINE_RETURN_IF_ERROR(SetSoftLimit(std::max(now + bytes, bytes)));
+  TINE_RETURN_IF_ERROR(AllowBeyondWhatIsMapped(bytes));
   if (!CanMapPast(bytes)) return absl::OkStatus();
   return absl::UnimplementedError(
       "memory_limit needs a system that applies RLIMIT_DATA to mmap, which "
@@ -55,7 +59,7 @@ absl::Status LiftMemoryLimit() {
 
 absl::Status RestartMemoryLimit() {
   const uint64_t bytes = PerProcess<OwnLimit>().bytes;
-  return bytes == 0 ? absl::OkStatus() : LimitFurtherMemory(bytes);
+  return bytes == 0 ? absl::OkStatus() : AllowBeyondWhatIsMapped(bytes);
 }
 
 }  // namespace tine::internal
